@@ -1,0 +1,1 @@
+"""Reading tables and checking them before any estimator sees them."""

@@ -1,0 +1,1 @@
+"""The noisy ICA model in PyMC, and the pilot fit that scales it to the data."""

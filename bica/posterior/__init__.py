@@ -1,0 +1,1 @@
+"""What is computed from draws: alignment, diagnostics, sources and storage."""

@@ -1,0 +1,1 @@
+"""The tuned sampler: a PyMC step method on numba kernels."""

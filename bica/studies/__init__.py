@@ -1,0 +1,1 @@
+"""Test mixtures, scores and studies that compare estimators."""
