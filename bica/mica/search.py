@@ -1,0 +1,104 @@
+"""A start for MICA that lies in the basin of the best optimum."""
+
+from itertools import combinations
+
+import numba
+import numpy as np
+
+_ANGLES = 16
+_SCAN_ROWS = 2000
+_MAX_SWEEPS = 6
+
+
+def find_start(white: np.ndarray, rng: np.random.Generator, n_starts: int) -> np.ndarray:
+    """The rotation of `white` (sources, rows) with the least entropy, from several tries."""
+    tries = []
+    for _ in range(n_starts):
+        rotation = _fixed_point(white, rng)
+        tries.append((_turn_pairs(rotation, rotation @ white), rotation))
+    return min(tries, key=lambda found: found[0])[1]
+
+
+def _fixed_point(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A rough FastICA solution from a random rotation, in single precision for speed."""
+    white = white.astype(np.float32)
+    rotation = _nearest_rotation(rng.standard_normal((len(white), len(white))))
+    for _ in range(40):
+        score = np.tanh(rotation.astype(np.float32) @ white)
+        slope = white.shape[1] - np.einsum("st,st->s", score, score)
+        previous, rotation = (
+            rotation,
+            _nearest_rotation(score @ white.T - slope[:, None] * rotation),
+        )
+        if np.abs((rotation * previous).sum(axis=1)).min() > 1 - 1e-3:
+            break
+    return rotation
+
+
+def _nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right
+
+
+def _turn_pairs(rotation: np.ndarray, sources: np.ndarray) -> float:
+    """Turn each pair of sources, in place, to its best angle of all; return the total entropy.
+
+    A gradient method stops at whichever optimum is nearest, and multimodal sources have several.
+    """
+    stride = -(-sources.shape[1] // _SCAN_ROWS)
+    scanned = sources[:, ::stride].copy()
+    entropies = np.array([_entropy(source, source, 0.0) for source in sources])
+    unsettled = set(range(len(sources)))
+    for _ in range(_MAX_SWEEPS):
+        turned = set()
+        for i, j in combinations(range(len(sources)), 2):
+            if i not in unsettled and j not in unsettled:
+                continue
+            angle = _best_angle(scanned[i], scanned[j])
+            if angle == 0:
+                continue
+            trial = [_entropy(sources[i], sources[j], angle + turn) for turn in (0, np.pi / 2)]
+            if sum(trial) < entropies[i] + entropies[j]:
+                turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+                for rows in (rotation, sources, scanned):
+                    rows[[i, j]] = turn @ rows[[i, j]]
+                entropies[[i, j]] = trial
+                turned |= {i, j}
+        unsettled = turned
+    return entropies.sum()
+
+
+@numba.njit(cache=True)
+def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
+    best, least = 0.0, np.inf
+    for step in range(_ANGLES):
+        angle = step * np.pi / 2 / _ANGLES
+        total = _entropy(first, second, angle) + _entropy(first, second, angle + np.pi / 2)
+        if total < least:
+            best, least = angle, total
+    return best
+
+
+@numba.njit(cache=True, fastmath=True)
+def _entropy(first: np.ndarray, second: np.ndarray, angle: float) -> float:
+    """A smoothed histogram's entropy, up to a constant, for one direction in a pair's plane.
+
+    The histogram is of s / (4 + |s|), so that no tail falls outside it.
+    """
+    rows = len(first)
+    half = int(8 * rows**0.25)
+    counts = np.zeros(2 * half + 7)
+    cosine, sine = np.cos(angle), np.sin(angle)
+    for row in range(rows):
+        value = cosine * first[row] + sine * second[row]
+        position = half * value / (4 + abs(value)) + half + 3
+        left = int(position)
+        counts[left] += left + 1 - position
+        counts[left + 1] += position - left
+    entropy = 0.0
+    for node in range(1, len(counts) - 1):
+        share = (counts[node - 1] + 2 * counts[node] + counts[node + 1]) / (4 * rows)
+        if share > 0:
+            squash = max(1 - abs(node - half - 3) / half, 0.5 / half)
+            entropy -= share * np.log(share * squash**2)
+    return entropy
