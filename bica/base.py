@@ -1,0 +1,123 @@
+"""What every ICA estimator shares: checked input, and results for all the user's channels."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from bica.data.screening import Screened, screen
+from bica.data.tables import as_table
+from bica.data.wording import listed
+
+
+class DataWarning(UserWarning):
+    """Rows or channels were set aside before fitting."""
+
+
+class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Base of the ICA estimators. A subclass's `fit` calls `_screen`, then `_set_solution`.
+
+    Attributes
+    ----------
+    mixing_ : ndarray of shape (channels, sources)
+    components_ : ndarray of shape (sources, channels)
+        The linear unmixing, which gives no weight to a channel that was set aside.
+    mean_ : ndarray of shape (channels,)
+    n_components_, n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Present only if the data named its channels.
+    channel_names_ : list of str
+        Those names, or x0, x1, ...
+    index_ : pandas.Index
+        Labels of all the rows given to `fit`.
+    kept_rows_, kept_channels_ : ndarray of int
+        Positions of the rows and channels that were fitted.
+    notes_ : list of str
+        What was set aside, and why.
+    """
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Unmix X into sources, (rows, sources). A row with a missing cell gives NaN."""
+        kept = self._new_rows(X, allow_missing=True)[:, self.kept_channels_]
+        return (kept - self.mean_[self.kept_channels_]) @ self.components_.T[self.kept_channels_]
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Mix sources, (rows, sources), into all the channels. A DataFrame gives a DataFrame."""
+        check_is_fitted(self, "mixing_")
+        names = list(self.get_feature_names_out())
+        if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
+            X = X[names]
+        sources = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")
+        if sources.shape[1] != self.n_components_:
+            raise ValueError(
+                f"inverse_transform needs a column for each of the {self.n_components_} sources, "
+                f"not {sources.shape[1]}. To remove a source, set its column to zero."
+            )
+        return self._labelled_like(X, sources @ self.mixing_.T + self.mean_)
+
+    def _labelled_like(self, X: Any, channels: np.ndarray) -> Any:
+        """Give values for all channels their names and X's index, if X is a DataFrame."""
+        if not isinstance(X, pd.DataFrame):
+            return channels
+        return pd.DataFrame(channels, index=X.index, columns=self.channel_names_)
+
+    def _screen(self, X: Any, allow_missing: bool = False) -> Screened:
+        """Check the data given to `fit`, and warn once of whatever is set aside."""
+        screened = screen(X, getattr(self, "n_components", None), allow_missing=allow_missing)
+        self._record(screened)
+        if screened.notes:
+            warnings.warn(" ".join(screened.notes), DataWarning, stacklevel=3)
+        return screened
+
+    def _record(self, screened: Screened) -> None:
+        """Set the attributes that describe the data."""
+        self.channel_names_ = list(screened.channel_names)
+        self.n_features_in_ = len(self.channel_names_)
+        if screened.named:
+            self.feature_names_in_ = np.array(self.channel_names_, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+        self.index_ = screened.index
+        self.kept_rows_ = screened.rows
+        self.kept_channels_ = screened.channels
+        self.notes_ = list(screened.notes)
+
+    def _set_solution(
+        self, screened: Screened, mixing: np.ndarray, components: np.ndarray, mean: np.ndarray
+    ) -> None:
+        """Extend a solution for the kept channels to all the user's channels."""
+        self.mixing_ = screened.expansion.T @ mixing
+        self.mean_ = mean @ screened.expansion + screened.offset
+        self.n_components_ = self._n_features_out = len(components)
+        self.components_ = np.zeros((len(components), len(screened.channel_names)))
+        self.components_[:, screened.channels] = components
+
+    def _new_rows(self, X: Any, allow_missing: bool = False) -> np.ndarray:
+        """Check data given after `fit`, and return all the channels in the fitted order."""
+        check_is_fitted(self, "mixing_")
+        table = as_table(X, self.channel_names_ if hasattr(self, "feature_names_in_") else None)
+        if len(table.names) != self.n_features_in_:
+            raise ValueError(
+                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input: a column for each channel seen in fit."
+            )
+        if not allow_missing:
+            gappy = self.kept_channels_[np.isnan(table.values).any(axis=0)[self.kept_channels_]]
+            if len(gappy):
+                raise ValueError(
+                    f"Cells are missing (NaN) in {listed([table.names[c] for c in gappy])}. "
+                    "Drop those rows or fill them in first."
+                )
+        return table.values
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "mixing_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

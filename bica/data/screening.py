@@ -1,0 +1,319 @@
+"""The one place where every estimator's input is checked."""
+
+import json
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bica.data.limits import MAX_SOURCES, check_shape, require_memory, rows_needed
+from bica.data.rank import Dependence, chunks, find_dependences
+from bica.data.spikes import find_spikes
+from bica.data.tables import Table, as_table
+from bica.data.wording import counted, listed
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, eq=False)
+class Screened:
+    """The part of a user's table that can be fitted, and the way back to the whole.
+
+    Attributes
+    ----------
+    values : ndarray of shape (kept rows, kept channels)
+        Float64, in the user's units and of full column rank.
+    rows, channels : ndarray of int
+        The positions kept, rising.
+    channel_names : tuple of str
+        Names of all the user's channels; x0, x1, ... if they had none.
+    index : pandas.Index
+        Labels of all the user's rows.
+    expansion : ndarray of shape (kept channels, all channels)
+    offset : ndarray of shape (all channels,)
+        The kept rows of the user's table are ``values @ expansion + offset``. The offset
+        of a channel that holds no value at all is NaN.
+    notes : tuple of str
+        Sentences that name what was set aside, and why.
+    named : bool
+        Whether the names are the user's.
+    info : mne.Info or None
+        Describes all the channels, if they came from MNE.
+    """
+
+    values: np.ndarray
+    rows: np.ndarray
+    channels: np.ndarray
+    channel_names: tuple[str, ...]
+    index: pd.Index
+    expansion: np.ndarray
+    offset: np.ndarray
+    notes: tuple[str, ...]
+    named: bool = False
+    info: Any = None
+
+    @property
+    def kept_names(self) -> list[str]:
+        """Names of the columns of `values`."""
+        return [self.channel_names[channel] for channel in self.channels]
+
+    def to_dataset(self) -> "xr.Dataset":
+        """Return everything but `info` as arrays and strings that a netCDF file can hold."""
+        import xarray as xr
+
+        variables: dict[str, Any] = {
+            "kept_values": (("kept_row", "kept_channel"), self.values),
+            "rows": ("kept_row", self.rows),
+            "channels": ("kept_channel", self.channels),
+            "expansion": (("kept_channel", "any_channel"), self.expansion),
+            "offset": ("any_channel", self.offset),
+        }
+        levels = []
+        for level, name in enumerate(self.index.names):
+            labels = self.index.get_level_values(level)
+            zone = getattr(labels, "tz", None)
+            stored = np.asarray(labels.tz_convert(None) if zone else labels)
+            if stored.dtype.kind not in "biufMm":
+                stored = np.array([str(label) for label in labels], dtype=object)
+            variables[f"index_{level}"] = ("any_row", stored)
+            levels.append([None if name is None else str(name), zone and str(zone)])
+        text = {"names": self.channel_names, "notes": self.notes, "named": self.named}
+        return xr.Dataset(variables, attrs={"labels": json.dumps({**text, "levels": levels})})
+
+    @classmethod
+    def from_dataset(cls, dataset: "xr.Dataset") -> "Screened":
+        """Rebuild what `to_dataset` stored."""
+        text = json.loads(dataset.attrs["labels"])
+        levels = []
+        for level, (name, zone) in enumerate(text["levels"]):
+            labels = pd.Index(dataset[f"index_{level}"].to_numpy(), name=name)
+            levels.append(labels.tz_localize("UTC").tz_convert(zone) if zone else labels)
+        return cls(
+            values=dataset["kept_values"].to_numpy(),
+            rows=dataset["rows"].to_numpy(),
+            channels=dataset["channels"].to_numpy(),
+            channel_names=tuple(text["names"]),
+            index=levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels),
+            expansion=dataset["expansion"].to_numpy(),
+            offset=dataset["offset"].to_numpy(),
+            notes=tuple(text["notes"]),
+            named=text["named"],
+        )
+
+
+def screen(
+    X: Any, n_components: int | str | None = None, *, allow_missing: bool = False
+) -> Screened:
+    """Check a table and set aside the rows and channels that would spoil a fit.
+
+    Parameters
+    ----------
+    X : array or DataFrame of shape (rows, channels), or MNE Raw or Epochs
+        NaN marks a missing cell. Of a recording, the good data channels are used.
+    n_components : int, "auto" or None
+        Checked against the rank of the data, and not otherwise used.
+    allow_missing : bool
+        Keep rows that have some cells missing. Otherwise only complete rows are kept.
+
+    Returns
+    -------
+    Screened
+
+    Raises
+    ------
+    ValueError
+        If the table cannot be fitted, naming the cause and the cure.
+    """
+    is_count = isinstance(n_components, Integral) and not isinstance(n_components, bool)
+    if not (int(n_components or 0) >= 1 if is_count else str(n_components) in ("None", "auto")):
+        raise ValueError(
+            f"n_components must be a whole number from 1 up, None or 'auto', not {n_components!r}."
+        )
+    table = as_table(X)
+    check_shape(*table.values.shape)
+    require_memory(1.2 * table.values.nbytes, "Checking the data", "Use fewer rows or channels.")
+
+    sieve = _Sieve(table)
+    sieve.drop_rows(table.bad_rows, "annotated as bad")
+    sieve.drop_gaps(allow_missing)
+    sieve.drop_padding()
+    sieve.drop_constants()
+    spikes = find_spikes(table.values, sieve.rows, sieve.channels)
+    sieve.drop_rows(spikes, "with a spike, far beyond all other rows in its direction")
+    if len(spikes):
+        sieve.drop_constants()
+    sieve.drop_dependent()
+    screened = sieve.result()
+    _check_count(n_components, screened)
+    return screened
+
+
+def _check_count(n_components: Any, screened: Screened) -> None:
+    rank = len(screened.channels)
+    count = rank if n_components is None else 1 if n_components == "auto" else n_components
+    if count > rank:
+        raise ValueError(
+            f"n_components={count} is more than the rank of the data, which is {rank} "
+            f"({counted(screened.channel_names, 'channel')}). Ask for at most {rank}. "
+            f"{' '.join(screened.notes)}".strip()
+        )
+    if count > MAX_SOURCES:
+        raise ValueError(
+            f"That would be {count:,} sources and the limit is {MAX_SOURCES}. "
+            "Ask for fewer with n_components."
+        )
+
+
+class _Sieve:
+    """The rows and channels still kept, and a record of the rest. The data is never copied."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.X = table.values
+        self.rows = np.arange(self.X.shape[0])
+        self.channels = np.arange(self.X.shape[1])
+        self.offset = np.zeros(self.X.shape[1])
+        self.dependences: list[Dependence] = []
+        self.notes = list(table.notes)
+
+    def names(self, channels: np.ndarray) -> str:
+        return listed([self.table.names[channel] for channel in channels])
+
+    def drop_rows(self, rows: np.ndarray, why: str, advice: str = "") -> None:
+        if not len(rows):
+            return
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        where = listed([_Run(self.table.index, run) for run in runs], "{}")
+        self.notes.append(f"Set aside {counted(rows, 'row')} {why}: {where}.{advice}")
+        self.rows = np.setdiff1d(self.rows, rows, assume_unique=True)
+        if len(self.rows) < rows_needed(len(self.channels)):
+            raise ValueError(
+                f"Too few rows are left: {len(self.rows)}, where at least "
+                f"{rows_needed(len(self.channels))} are needed. {' '.join(self.notes)}"
+            )
+
+    def drop_channels(self, dropped: np.ndarray, offset: Any, kind: str) -> None:
+        if not dropped.any():
+            return
+        channels = self.channels[dropped]
+        self.offset[channels] = offset
+        self.notes.append(f"Set aside {counted(channels, kind)}: {self.names(channels)}.")
+        self.channels = self.channels[~dropped]
+        if not len(self.channels):
+            raise ValueError(f"No channel varies, so there is nothing to fit. {self.notes[-1]}")
+
+    def gaps(self) -> np.ndarray:
+        return np.vstack([np.isnan(chunk) for chunk in chunks(self.X, self.rows, self.channels)])
+
+    def extremes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.full((2, len(self.channels)), np.nan)
+        for chunk in chunks(self.X, rows, self.channels):
+            low = np.fmin(low, np.fmin.reduce(chunk))
+            high = np.fmax(high, np.fmax.reduce(chunk))
+        return low, high
+
+    def drop_gaps(self, allow_missing: bool) -> None:
+        if not self.gaps().any():
+            return
+        self.drop_channels(self.gaps().all(axis=0), np.nan, "empty (all NaN) channel")
+        self.drop_constants()  # so that a useless channel's gaps cost no rows
+        self.drop_rows(self.rows[self.gaps().all(axis=1)], "with every cell missing")
+        if not allow_missing:
+            gaps = self.gaps()
+            worst = gaps.sum(axis=0).argmax()
+            self.drop_rows(
+                self.rows[gaps.any(axis=1)],
+                "with missing cells (NaN), to use only complete rows",
+                f" Channel {self.names(self.channels[[worst]])} misses the most, "
+                f"{gaps[:, worst].sum():,}. BICA can use incomplete rows.",
+            )
+
+    def drop_padding(self) -> None:
+        """Drop a run of identical rows at either end, unless such rows are common anyway."""
+        for order in (-1, 1):
+            rows = self.rows[::order]
+            end, neighbour = self.X[np.ix_(rows[:2], self.channels)]
+            if not np.array_equal(end, neighbour):
+                continue
+            same = np.concatenate(
+                [(chunk == end).all(axis=1) for chunk in chunks(self.X, rows, self.channels)]
+            )
+            run = int(same.argmin())
+            chance = (same[run:].sum() + 1) / (len(same) - run + 1)
+            if chance**run < 1e-6:
+                self.drop_rows(np.sort(rows[:run]), "of padding, all identical")
+
+    def drop_constants(self) -> None:
+        low, high = self.extremes(self.rows)
+        constant = ~_varies(low, high)
+        self.drop_channels(constant, low[constant], "constant channel")
+
+    def drop_dependent(self) -> None:
+        gaps = self.gaps()
+        if not gaps.any():
+            self.find_dependent(self.rows, np.ones(len(self.channels), dtype=bool))
+        else:
+            # Compare as many channels as enough rows hold together, the fullest first.
+            among = np.zeros(len(self.channels), dtype=bool)
+            complete = np.ones(len(self.rows), dtype=bool)
+            for channel in np.argsort(gaps.sum(axis=0), kind="stable"):
+                if (complete & ~gaps[:, channel]).sum() >= rows_needed(among.sum() + 1) + 5:
+                    among[channel] = True
+                    complete &= ~gaps[:, channel]
+            self.find_dependent(self.rows[complete], among)
+        if not self.dependences:
+            return
+        dropped = [found.channel for found in self.dependences]
+        self.channels = np.setdiff1d(self.channels, dropped)
+        causes = [
+            f"'{self.table.names[found.channel]}' follows from {self.names(found.on)}"
+            for found in self.dependences
+        ]
+        self.notes.append(
+            f"The data has rank {len(self.channels)}. Set aside "
+            f"{counted(dropped, 'linearly dependent channel')}: {listed(causes, '({})')}."
+        )
+
+    def find_dependent(self, rows: np.ndarray, among: np.ndarray) -> None:
+        low, high = self.extremes(rows)
+        among = among & _varies(low, high)
+        if among.sum() > 1:
+            span = (high - low)[among]
+            self.dependences += find_dependences(self.X, rows, self.channels[among], span)
+
+    def result(self) -> Screened:
+        expansion = np.eye(self.X.shape[1])
+        for found in self.dependences:
+            expansion[found.on, found.channel] = found.weights
+            self.offset[found.channel] = found.intercept
+        return Screened(
+            values=np.ascontiguousarray(self.X[np.ix_(self.rows, self.channels)]),
+            rows=self.rows,
+            channels=self.channels,
+            channel_names=self.table.names,
+            index=self.table.index,
+            expansion=expansion[self.channels],
+            offset=self.offset,
+            notes=tuple(self.notes),
+            named=self.table.named,
+            info=self.table.info,
+        )
+
+
+def _varies(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return high - low > 16 * np.spacing(np.abs(high))
+
+
+@dataclass
+class _Run:
+    """Consecutive rows, put into words only if a note comes to list them."""
+
+    index: pd.Index
+    rows: np.ndarray
+
+    def __str__(self) -> str:
+        first, last = self.index[self.rows[[0, -1]]].tolist()
+        return f"{first}" if len(self.rows) == 1 else f"{first} to {last}"

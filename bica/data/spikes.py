@@ -1,0 +1,103 @@
+"""Telling spikes from the tails of real sources.
+
+Size alone cannot: a heavy-tailed source has rows far larger than the rest. But its large rows
+line up, in whitened space, and step down to the ordinary ones. A spike has nothing behind it
+in its own direction.
+"""
+
+import numpy as np
+
+from bica.data.rank import LEAST_ROUNDING, chunks, spread_sample
+
+GAP = 6.0  # a spike is this many times as far out as any accepted row, along its own direction
+GAP_ON_SOURCE = 30.0  # the same, where the largest accepted rows point that way too
+ALIGNED = 0.95  # the cosine above which two rows point the same way
+MOST_SPIKES = 1000
+
+
+def find_spikes(X: np.ndarray, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
+    """Return those of `rows` that are spikes. X may have NaN; no channel may be constant."""
+    if len(rows) < max(30, 3 * len(channels)):
+        return rows[:0]
+    most = min(max(len(rows) // 50, 3), MOST_SPIKES)
+    sample = spread_sample(rows, max(8192, 10 * len(channels)))
+    whiten = _Whitener(X[np.ix_(sample, channels)], most / len(rows))
+    radius = np.concatenate([_length(whiten(chunk)) for chunk in chunks(X, rows, channels)])
+
+    largest = np.argsort(-radius)[: 5 * most]
+    far = largest[:most][radius[largest[:most]] > 2 * radius[largest[most]]]
+    if not len(far):
+        return rows[:0]
+    ordinary = np.setdiff1d(np.union1d(sample, rows[largest]), rows[far])
+    suspects = X[np.ix_(rows[far], channels)]
+    is_spike = _unsupported(
+        whiten(suspects, exact=True),
+        whiten(X[np.ix_(ordinary, channels)]),
+        _looks_electrical(suspects - whiten.centre, whiten.scale),
+    )
+    return np.sort(rows[far[is_spike]])
+
+
+class _Whitener:
+    """Whitening by a covariance in which no row counts for more than a large ordinary one."""
+
+    def __init__(self, sample: np.ndarray, tail: float) -> None:
+        order = np.sort(sample, axis=0)  # NaN goes last
+        seen, columns = (~np.isnan(sample)).sum(axis=0), np.arange(sample.shape[1])
+        low, self.centre, high = (
+            order[(share * (seen - 1)).astype(int), columns] for share in (0.05, 0.5, 0.95)
+        )
+        span = order[seen - 1, columns] - order[0]
+        self.scale = np.where(high > low, high - low, np.where(span > 0, span, 1.0))
+        self.matrix = np.eye(len(columns))
+        standard = self(sample)
+        for _ in range(3):
+            radius = _length(standard @ self.matrix)
+            cap = np.sort(radius)[int((1 - tail) * (len(radius) - 1))] or 1.0
+            capped = standard * (cap / np.maximum(radius, cap))[:, None]
+            variances, axes = np.linalg.eigh(capped.T @ capped / len(capped))
+            self.matrix = axes / np.sqrt(np.maximum(variances, LEAST_ROUNDING**2))
+
+    def __call__(self, rows: np.ndarray, exact: bool = False) -> np.ndarray:
+        """Whiten rows. A gap counts as the median, or if `exact` as its likeliest value."""
+        with np.errstate(over="ignore"):
+            standard = np.clip((rows - self.centre) / self.scale, -1e100, 1e100)
+        gaps = np.isnan(standard)
+        standard[gaps] = 0
+        white = standard @ self.matrix
+        for row in np.flatnonzero(gaps.any(axis=1)) if exact else ():
+            free = self.matrix[gaps[row]].T
+            white[row] -= free @ np.linalg.lstsq(free, white[row])[0]
+        return white
+
+
+def _length(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def _looks_electrical(jumps: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Mark rows that jump in a single channel, or by one amount in all, as mixtures seldom do."""
+    sizes = np.sort(np.nan_to_num(np.abs(jumps) / scale), axis=1)
+    in_one = sizes[:, :-1].max(axis=1, initial=0) < 0.1 * sizes[:, -1]
+    highest, lowest = np.nanmax(jumps, axis=1), np.nanmin(jumps, axis=1)
+    return in_one | (highest - lowest < 0.2 * np.abs(highest))
+
+
+def _unsupported(suspects: np.ndarray, ordinary: np.ndarray, electrical: np.ndarray) -> np.ndarray:
+    """Accept each suspect that accepted rows lead up to, in turn, and mark the rest."""
+    radius = np.maximum(_length(suspects), 1e-100)
+    direction = suspects / radius[:, None]
+    # A direction that keeps coming back is a sparse source, however wide the gap below it.
+    company = (np.abs(direction @ direction.T) > ALIGNED).sum(axis=1)
+    left = company < np.where(electrical, 10, 3)
+    while left.any():
+        accepted = np.vstack([ordinary, suspects[~left]])
+        reach = np.abs(direction[left] @ accepted.T)
+        leaders = np.argpartition(-reach, 5, axis=1)[:, :5]
+        reach = np.take_along_axis(reach, leaders, axis=1)
+        on_source = (reach > ALIGNED * _length(accepted)[leaders]).sum(axis=1) >= 3
+        supported = radius[left] <= np.where(on_source, GAP_ON_SOURCE, GAP) * reach.max(axis=1)
+        if not supported.any():
+            break
+        left[np.flatnonzero(left)[supported]] = False
+    return left
