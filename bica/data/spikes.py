@@ -9,9 +9,10 @@ import numpy as np
 
 from bica.data.rank import LEAST_ROUNDING, chunks, spread_sample
 
-GAP = 6.0  # a spike is this many times as far out as any accepted row, along its own direction
-GAP_ON_SOURCE = 30.0  # the same, where the largest accepted rows point that way too
-ALIGNED = 0.95  # the cosine above which two rows point the same way
+# A spike is this many times as far out as any accepted row, along its own direction: the
+# least where the tail there is light, the most where it is heavy.
+LEAST_GAP, MOST_GAP = 4.0, 30.0
+TAIL_ROWS = 20
 MOST_SPIKES = 1000
 
 
@@ -33,7 +34,8 @@ def find_spikes(X: np.ndarray, rows: np.ndarray, channels: np.ndarray) -> np.nda
     is_spike = _unsupported(
         whiten(suspects, exact=True),
         whiten(X[np.ix_(ordinary, channels)]),
-        _looks_electrical(suspects - whiten.centre, whiten.scale),
+        _looks_electrical(suspects, whiten.centre, whiten.scale),
+        usual=radius[largest[most]],
     )
     return np.sort(rows[far[is_spike]])
 
@@ -75,28 +77,36 @@ def _length(rows: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
-def _looks_electrical(jumps: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Mark rows that jump in a single channel, or by one amount in all, as mixtures seldom do."""
-    sizes = np.sort(np.nan_to_num(np.abs(jumps) / scale), axis=1)
-    in_one = sizes[:, :-1].max(axis=1, initial=0) < 0.1 * sizes[:, -1]
-    highest, lowest = np.nanmax(jumps, axis=1), np.nanmin(jumps, axis=1)
-    return in_one | (highest - lowest < 0.2 * np.abs(highest))
+def _looks_electrical(rows: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Mark rows that jump in a single channel, or alike in all, as mixtures seldom do."""
+    jumps = rows - centre
+    in_one = (np.abs(jumps) > 2 * scale).sum(axis=1) <= 1
+    by_one_amount = np.nanmax(jumps, axis=1) - np.nanmin(jumps, axis=1) < 2 * scale.max()
+    return in_one | by_one_amount | (np.nanmax(rows, axis=1) == np.nanmin(rows, axis=1))
 
 
-def _unsupported(suspects: np.ndarray, ordinary: np.ndarray, electrical: np.ndarray) -> np.ndarray:
-    """Accept each suspect that accepted rows lead up to, in turn, and mark the rest."""
+def _unsupported(
+    suspects: np.ndarray, ordinary: np.ndarray, electrical: np.ndarray, usual: float
+) -> np.ndarray:
+    """Accept each suspect that accepted rows lead up to, in turn, and mark the rest.
+
+    `usual` is the length of a large ordinary row.
+    """
     radius = np.maximum(_length(suspects), 1e-100)
     direction = suspects / radius[:, None]
     # A direction that keeps coming back is a sparse source, however wide the gap below it.
-    company = (np.abs(direction @ direction.T) > ALIGNED).sum(axis=1)
-    left = company < np.where(electrical, 10, 3)
+    # Its rows differ in angle by no more than the ordinary rows added to them explain.
+    sine = np.sqrt(np.maximum(1 - (direction @ direction.T) ** 2, 0))
+    leeway = np.minimum(usual / np.minimum.outer(radius, radius), 0.3) + 1e-6
+    left = (sine < leeway).sum(axis=1) < np.where(electrical, 10, 3)
     while left.any():
-        accepted = np.vstack([ordinary, suspects[~left]])
-        reach = np.abs(direction[left] @ accepted.T)
-        leaders = np.argpartition(-reach, 5, axis=1)[:, :5]
-        reach = np.take_along_axis(reach, leaders, axis=1)
-        on_source = (reach > ALIGNED * _length(accepted)[leaders]).sum(axis=1) >= 3
-        supported = radius[left] <= np.where(on_source, GAP_ON_SOURCE, GAP) * reach.max(axis=1)
+        reach = np.abs(direction[left] @ np.vstack([ordinary, suspects[~left]]).T)
+        tail = np.log(np.partition(reach, -TAIL_ROWS - 1)[:, -TAIL_ROWS - 1 :] + 1e-100)
+        # In a power-law tail the log ratio of the top two rows is exponential, with the mean
+        # that Hill's estimator gives; ten means is passed about three times in 10,000.
+        hill = (tail[:, 1:] - tail[:, :1]).mean(axis=1)
+        log_gap = np.clip(10 * hill, np.log(LEAST_GAP), np.log(MOST_GAP))
+        supported = np.log(radius[left]) <= tail.max(axis=1) + log_gap
         if not supported.any():
             break
         left[np.flatnonzero(left)[supported]] = False
