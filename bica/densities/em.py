@@ -3,14 +3,11 @@
 import numba
 import numpy as np
 
+from bica.densities.kernels import kernel_matrix
+
 # Added to each knot's share of the data, because EM never revives a weight of zero.
 _FLOOR = 1e-10
-
-
-def gaussian_kernels(points: np.ndarray, knots: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
-    """Each kernel's density at each point, as (points, knots). Never exactly zero."""
-    squares = np.minimum(((points[:, None] - knots) / bandwidths) ** 2, 400)
-    return np.exp(-squares / 2) / (np.sqrt(2 * np.pi) * bandwidths)
+_MAX_STEPS = 5000
 
 
 def bin_linearly(values: np.ndarray, nodes: np.ndarray) -> np.ndarray:
@@ -46,5 +43,57 @@ def mixture_weights(values: np.ndarray, knots: np.ndarray, bandwidths: np.ndarra
     edges = np.unique(np.r_[np.min(values), knots, np.max(values)])
     nodes = np.interp(np.arange(8 * len(edges) - 7) / 8, np.arange(len(edges)), edges)
     weights = np.full(len(knots), 1 / len(knots))
-    em_steps(gaussian_kernels(nodes, knots, bandwidths), bin_linearly(values, nodes), weights, 100)
+    em_steps(kernel_matrix(nodes, knots, bandwidths), bin_linearly(values, nodes), weights, 100)
     return weights / weights.sum()
+
+
+def constrained_weights(
+    kernels: np.ndarray, shares: np.ndarray, constraints: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, int] | None:
+    """EM under ``weights @ constraints = 0`` (section 3.3): the weights and the steps taken.
+
+    `constraints` is (knots, constraints). Every step meets them, and EM stops once no weight
+    moves by `tolerance`. Returns None if no positive weights can meet them.
+    """
+    constraints = _independent(constraints)
+    weights = np.full(kernels.shape[1], 1 / kernels.shape[1])
+    divisors = np.ones_like(weights)
+    steps, change = 0, np.inf
+    while change > tolerance and steps < _MAX_STEPS:
+        masses = weights.copy()
+        em_steps(kernels, shares, masses, 1)
+        masses /= masses.sum()
+        if not _solve_dual(masses, constraints, divisors):
+            return None
+        steps, change = steps + 1, np.abs(masses / divisors - weights).max()
+        weights = masses / divisors
+    return weights / weights.sum(), steps
+
+
+def _independent(constraints: np.ndarray) -> np.ndarray:
+    """An orthonormal set of equivalent constraints, whatever their units or repetitions."""
+    lengths = np.linalg.norm(constraints, axis=0)
+    basis, sizes, _ = np.linalg.svd(constraints[:, lengths > 0] / lengths[lengths > 0], False)
+    return basis[:, sizes > 1e-10]
+
+
+def _solve_dual(masses: np.ndarray, constraints: np.ndarray, divisors: np.ndarray) -> bool:
+    """Update `divisors` in place so that masses / divisors is the M-step (3.11), if one exists.
+
+    The divisors are 1 + constraints @ eta, where eta maximises the concave masses @ log(divisors).
+    If the constraints cannot be met it has no maximum, and the weights' sum falls towards zero.
+    """
+    for _ in range(100):
+        weights = masses / divisors
+        gradient = weights @ constraints
+        if weights.sum() < 1e-8:
+            break
+        if np.abs(gradient).max(initial=0) < 1e-14:
+            return abs(weights.sum() - 1) < 1e-6
+        hessian = (constraints.T * (weights / divisors)) @ constraints
+        change = constraints @ np.linalg.lstsq(hessian, gradient)[0] / divisors
+        change /= max(1, -change.min() / 0.9)
+        while masses @ np.log1p(change) < -1e-15:
+            change /= 2
+        divisors *= 1 + change
+    return False

@@ -7,12 +7,13 @@ which is cheap to compute and keeps the grid short under heavy tails.
 import numba
 import numpy as np
 
-from bica.densities.em import em_steps, gaussian_kernels
-from bica.densities.knots import asinh_knots
+from bica.densities.em import em_steps
+from bica.densities.kernels import KernelMixture, kernel_matrix
+from bica.densities.knots import knot_counts, smooth_asinh_knots
 
 _NODES_PER_UNIT = 64.0
-_KNOT_COUNTS = (4, 5, 6, 8, 10, 12, 15, 18, 22, 27, 33, 40, 50, 64)
-P = dict(width=1.0, pen=1.0, steps=30, spreads=(2.0,))
+_MARGIN = 8  # nodes beyond the values, which move as the unmixing does
+_KNOT_COUNTS = knot_counts(4, 64)
 
 
 @numba.njit(cache=True, fastmath=True)
@@ -54,43 +55,46 @@ def _look_up(values: np.ndarray, first: int, table: np.ndarray, scores: np.ndarr
 
 
 class TabulatedDensity:
-    """A Gaussian mixture for one source, with its number of knots chosen by AIC."""
+    """A Gaussian mixture for one source, with its number of knots chosen by AIC.
+
+    Attributes
+    ----------
+    mixture : KernelMixture
+    cost : float
+        The AIC of the values first given, over twice their number.
+    """
 
     def __init__(self, values: np.ndarray) -> None:
         ends = np.array([values.min(), values.max()])
-        self._first = int(_position(ends[0])) - 8
-        even = np.arange(self._first, int(_position(ends[1])) + 9) / _NODES_PER_UNIT
+        self._first = int(_position(ends[0])) - _MARGIN
+        even = np.arange(self._first, int(_position(ends[1])) + _MARGIN + 1) / _NODES_PER_UNIT
         self._nodes = even * (np.abs(even) + 2)
         self._shares = np.empty(len(even))
         self._table = np.empty((len(even) - 1, 4))
         _bin(values, self._first, self._shares)
 
-        fits = [
-            self._fit(*asinh_knots(ends, count, s), len(values))
-            for count in _KNOT_COUNTS
-            for s in P["spreads"]
-        ]
-        self.cost, self.knots, self.bandwidths, self.weights = min(fits, key=lambda fit: fit[0])
-        self._kernels = gaussian_kernels(self._nodes, self.knots, self.bandwidths)
-        self._pulls = self._kernels * (self._nodes[:, None] - self.knots) / self.bandwidths**2
+        fits = (self._fit(*smooth_asinh_knots(ends, count), len(values)) for count in _KNOT_COUNTS)
+        self.cost, self.mixture, self._kernels = min(fits, key=lambda fit: fit[0])
+        distances = self._nodes[:, None] - self.mixture.knots
+        self._slopes = self._kernels * distances / self.mixture.bandwidths**2
         self.update(values)
 
     def _fit(
         self, knots: np.ndarray, bandwidths: np.ndarray, rows: int
-    ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        bandwidths = bandwidths * P["width"]
-        kernels = gaussian_kernels(self._nodes, knots, bandwidths)
+    ) -> tuple[float, KernelMixture, np.ndarray]:
+        kernels = kernel_matrix(self._nodes, knots, bandwidths)
         weights = np.full(len(knots), 1 / len(knots))
-        em_steps(kernels, self._shares, weights, P["steps"])
-        cost = P["pen"] * len(knots) / rows - self._shares @ np.log(kernels @ weights)
-        return cost, knots, bandwidths, weights
+        em_steps(kernels, self._shares, weights, 30)
+        cost = len(knots) / rows - self._shares @ np.log(kernels @ weights)
+        return cost, KernelMixture(knots, bandwidths, weights), kernels
 
     def update(self, values: np.ndarray) -> None:
         """Move the weights towards those that fit `values`, keeping the knots."""
+        weights = self.mixture.weights
         _bin(values, self._first, self._shares)
-        em_steps(self._kernels, self._shares, self.weights, 10)
-        scores = (self._pulls @ self.weights) / (self._kernels @ self.weights)
-        _tabulate(self._nodes, scores, self._table)
+        em_steps(self._kernels, self._shares, weights, 10)
+        weights /= weights.sum()
+        _tabulate(self._nodes, (self._slopes @ weights) / (self._kernels @ weights), self._table)
 
     def loss(self, values: np.ndarray, scores: np.ndarray) -> float:
         """The mean of -log f, up to a constant. Writes -f'/f at each value into `scores`."""

@@ -1,10 +1,22 @@
 """From data to a MICA solution: whiten, search for a start, climb, and fix the labels."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bica.identify import identifying_order
 from bica.mica.search import find_start
 from bica.mica.solver import maximise_likelihood
+
+RESTARTS = 2
+MAX_ITER = 1000
+
+
+class Solution(NamedTuple):
+    mixing: np.ndarray
+    components: np.ndarray
+    steps: int
+    converged: bool
 
 
 def whiten(values: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -25,6 +37,19 @@ def whiten(values: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarra
     return whitener @ centred.T, whitener / sd, sd[:, None] * axes.T * lengths
 
 
+def solve(
+    values: np.ndarray, n_components: int, rng: np.random.Generator, restarts: int, max_iter: int
+) -> Solution:
+    """What `fit_mica` finds, with the solver's settings and its verdict."""
+    white, whitener, dewhitener = whiten(values, n_components)
+    start = find_start(white, rng, restarts)
+    unmixing, steps, converged = maximise_likelihood(white, start, max_iter)
+    mixing = dewhitener @ np.linalg.inv(unmixing)
+    order, factors = identifying_order(mixing, (unmixing @ white).T)
+    components = factors[:, None] * unmixing[order] @ whitener
+    return Solution(mixing[:, order] / factors, components, steps, converged)
+
+
 def fit_mica(
     values: np.ndarray, n_components: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -33,8 +58,5 @@ def fit_mica(
     `values` is (rows, channels), finite and of rank at least `n_components`. The sources have
     unit variance and are in the identifying form.
     """
-    white, whitener, dewhitener = whiten(values, n_components)
-    unmixing, _, _ = maximise_likelihood(white, find_start(white, rng, 3), 500)
-    mixing = dewhitener @ np.linalg.inv(unmixing)
-    order, factors = identifying_order(mixing, (unmixing @ white).T)
-    return mixing[:, order] / factors, factors[:, None] * unmixing[order] @ whitener
+    solution = solve(values, n_components, rng, RESTARTS, MAX_ITER)
+    return solution.mixing, solution.components

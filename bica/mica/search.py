@@ -8,21 +8,28 @@ import numpy as np
 _ANGLES = 16
 _SCAN_ROWS = 2000
 _MAX_SWEEPS = 6
+_SAME_SOURCE = 0.95  # the least correlation between two estimates of one source
 
 
-def find_start(white: np.ndarray, rng: np.random.Generator, n_starts: int) -> np.ndarray:
-    """The rotation of `white` (sources, rows) with the least entropy, from several tries."""
-    tries = []
-    for _ in range(n_starts):
-        rotation = _fixed_point(white, rng)
-        tries.append((_turn_pairs(rotation, rotation @ white), rotation))
-    return min(tries, key=lambda found: found[0])[1]
+def find_start(white: np.ndarray, rng: np.random.Generator, restarts: int) -> np.ndarray:
+    """The rotation of `white` (sources, rows) with the least entropy, from several tries.
+
+    The first try is not random, and a restart replaces it only by finding different sources. So
+    the seed does not matter unless the data have rival optima.
+    """
+    best = _fixed_point(white, np.eye(len(white)))
+    least = _turn_pairs(best, best @ white)
+    for _ in range(restarts):
+        rotation = _fixed_point(white, _nearest_rotation(rng.standard_normal(best.shape)))
+        entropy = _turn_pairs(rotation, rotation @ white)
+        if entropy < least and np.abs(rotation @ best.T).max(axis=1).min() < _SAME_SOURCE:
+            best, least = rotation, entropy
+    return best
 
 
-def _fixed_point(white: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A rough FastICA solution from a random rotation, in single precision for speed."""
+def _fixed_point(white: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """A rough FastICA solution, in single precision for speed."""
     white = white.astype(np.float32)
-    rotation = _nearest_rotation(rng.standard_normal((len(white), len(white))))
     for _ in range(40):
         score = np.tanh(rotation.astype(np.float32) @ white)
         slope = white.shape[1] - np.einsum("st,st->s", score, score)

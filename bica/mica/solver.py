@@ -13,11 +13,10 @@ import numpy as np
 
 from bica.densities.table import TabulatedDensity
 
-# The climb ends when no pair of sources has a Newton step above this many standard errors.
-_TOLERANCE = 0.03
+# A climb ends when no pair of sources has a Newton step above this many standard errors.
+_TOLERANCES = (1.0, 0.3, 0.03)
 _LEAST_CURVATURE = 0.02
 _MEMORY = 10
-Q = dict(tols=(1.0, 0.3, _TOLERANCE))
 
 
 def maximise_likelihood(
@@ -25,8 +24,9 @@ def maximise_likelihood(
 ) -> tuple[np.ndarray, int, bool]:
     """The unmixing of `white` (sources, rows), the steps taken, and whether it converged."""
     steps = 0
-    # Knots are chosen afresh as the sources sharpen, but a moving loss would never settle.
-    for tolerance in Q["tols"]:
+    # Knots are chosen afresh as the sources sharpen, but held during each climb, because a loss
+    # that kept moving would never settle.
+    for tolerance in _TOLERANCES:
         densities = [TabulatedDensity(source) for source in unmixing @ white]
         unmixing, taken, converged = _climb(white, unmixing, densities, tolerance, max_iter - steps)
         steps += taken
@@ -64,7 +64,12 @@ def _climb(
                 break
             step /= 2
         else:
-            break
+            # No descent that way. Stay, and try the plain Newton step unless that was it.
+            if not history:
+                break
+            history.clear()
+            trial, step = unmixing, np.zeros_like(step)
+            np.matmul(trial, white, out=sources)
         unmixing = trial
         for density, source in zip(densities, sources, strict=True):
             density.update(source)
