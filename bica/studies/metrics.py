@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import kendalltau
 
+from bica.densities import MixtureDensity
+from bica.studies.laws import Law
+
 
 def amari_error(
     estimated_mixing: ArrayLike, true_mixing: ArrayLike, *, scaling: str = "variance"
@@ -82,10 +85,24 @@ def kendall_tau(sources: ArrayLike) -> np.ndarray:
     return tau
 
 
-def _gain(estimated_mixing: ArrayLike, true_mixing: ArrayLike, scaling: str) -> np.ndarray:
-    """How much of each true source (column) is in each estimated source (row)."""
+def density_errors(law: Law, density: MixtureDensity) -> tuple[float, float]:
+    """The Kullback-Leibler divergence and integrated squared error of a fitted density."""
+    grid, step = np.linspace(law.mean - 20 * law.sd, law.mean + 20 * law.sd, 4001, retstep=True)
+    true, log_fitted = law.pdf(grid), density.score_samples(grid)
+    inside = true > 0
+    divergence = true[inside] @ (np.log(true[inside]) - log_fitted[inside])
+    return float(divergence * step), float(np.sum((true - np.exp(log_fitted)) ** 2) * step)
+
+
+def check_scaling(scaling: str) -> None:
+    """Raise unless `amari_error` knows this scaling."""
     if scaling not in ("variance", "thesis"):
         raise ValueError(f"scaling must be 'variance' or 'thesis', not {scaling!r}.")
+
+
+def _gain(estimated_mixing: ArrayLike, true_mixing: ArrayLike, scaling: str) -> np.ndarray:
+    """How much of each true source (column) is in each estimated source (row)."""
+    check_scaling(scaling)
     estimated, true = (np.asarray(m, dtype=float) for m in (estimated_mixing, true_mixing))
     if estimated.shape != true.shape or true.ndim != 2 or not 0 < true.shape[1] <= len(true):
         raise ValueError(
