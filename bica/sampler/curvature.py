@@ -1,0 +1,127 @@
+"""The mass matrix: the posterior's curvature given u, averaged over warm-up."""
+
+import os
+import numpy as np
+
+from bica.sampler.likelihood import Rows
+from bica.sampler.moves import Mass, evaluate_batch
+from bica.sampler.problem import Problem
+from bica.sampler.target import Target
+from bica.sampler.tiles import no_rows, row_groups
+
+_LARGEST_DENSE = int(os.environ.get("DENSE", 300))
+_GROUPS = 64
+_SAMPLES_PER_COORDINATE = float(os.environ.get("SPC", 4))
+RF = float(os.environ.get("RF", 1))
+
+def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
+    """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
+
+    With many sources the curvature is close to block-diagonal: a block for each source's own
+    density, scale and offset, and a 2 x 2 block for each pair of sources.
+    """
+    Z, z, s, r, t, hyper = problem.index.values()
+    m = len(Z)
+    own, singles = [np.diagonal(Z)[:, None], r], [Z[:, m:].ravel(), hyper]
+    if problem.target.standardize:
+        own += [z[:m, None], t[:, None]]
+        singles += [z[m:]]
+    upper = np.triu_indices(m, 1)
+    blocks = [np.hstack(own), np.column_stack([Z[upper], Z[upper[::-1]]]), s[None]]
+    blocks.append(np.concatenate(singles)[:, None])
+    if problem.size <= _LARGEST_DENSE:
+        return [np.sort(np.concatenate([block.ravel() for block in blocks]))[None]]
+    return [block for block in blocks if block.size]
+
+
+def fisher_information(
+    problem: Problem, target: Target, rows: Rows, blocks: list[np.ndarray], positions: np.ndarray
+) -> list[np.ndarray]:
+    """The likelihood's curvature, from the scatter of its gradient between groups of rows."""
+    groups, crosses = row_groups(rows, _GROUPS)
+    count = len(crosses)
+    wanted = _SAMPLES_PER_COORDINATE * max(block.shape[1] for block in blocks)
+    chosen = positions[np.linspace(len(positions) - 1, 0, int(wanted // count) + 1).astype(int)]
+    deviations = []
+    for position in chosen:
+        repeated = np.tile(position, (count, 1))
+        _, gradients = evaluate_batch(repeated, target, groups, crosses, problem.prior.function)
+        deviations.append(gradients - gradients.mean(axis=0))  # the prior's part cancels
+    scores = np.vstack(deviations).T
+    weight = rows.counts.sum() / groups.counts.sum() / len(chosen)
+    return [weight * scores[block] @ scores[block].swapaxes(1, 2) for block in blocks]
+
+
+def prior_curvature(
+    problem: Problem, target: Target, rows: Rows, blocks: list[np.ndarray], positions: np.ndarray
+) -> list[np.ndarray]:
+    """The curvature of all but the likelihood.
+
+    It comes from differences of the gradient, one coordinate of every block at a time, and from
+    formulas in r, where the curvature at one point says little about the next.
+    """
+    index, position = problem.index, positions[-1]
+    nudge = np.full(problem.size, 0.3 / target.radial_precision**0.5)
+    nudge[index["s"]] = 0.02 * position[index["s"]]
+    nudge[index["t"]] = 0.3 * target.softness
+    nudge[index["hyper"]] = 0.1
+    weights = np.isin(np.arange(problem.size), index["r"])
+    smooth = ~weights
+    smooth[index["t"]] = False
+    columns = [(at, k) for at, block in enumerate(blocks) for k in np.flatnonzero(smooth[block[0]])]
+    probes = np.tile(position, (len(columns) + 1, 1))
+    for probe, (at, k) in zip(probes, columns, strict=False):
+        probe[blocks[at][:, k]] += nudge[blocks[at][:, k]]
+    empty, crosses = no_rows(rows, len(probes))
+    # A wall of infinite softness leaves out t, whose curvature the likelihood outweighs.
+    flat = target._replace(softness=target.softness)
+    values, gradients = evaluate_batch(probes, flat, empty, crosses, problem.prior.function)
+    changes = np.where(np.isfinite(values)[:, None], gradients[-1] - gradients, 0) * smooth
+
+    curvatures = [np.zeros((*block.shape, block.shape[1])) for block in blocks]
+    for change, (at, k) in zip(changes, columns, strict=False):
+        curvatures[at][:, k] = change[blocks[at]] / nudge[blocks[at][:, k, None]]
+
+    floor = np.ones(problem.size)
+    floor[index["r"]] = RF / target.knee**2
+    floor[index["t"]] = 0.1 / target.softness**2
+    floor[index["s"]] = 0.1 / (positions[:, index["s"]] ** 2).mean(axis=0)
+    source = np.full(problem.size, -1)
+    source[index["r"]] = np.arange(len(index["r"]))[:, None]
+    radial = 2 * (positions * weights).T
+    for curvature, block in zip(curvatures, blocks, strict=True):
+        curvature[:] = _absolute((curvature + curvature.swapaxes(1, 2)) / 2)
+        same = source[block][:, :, None] == source[block][:, None, :]
+        outer = radial[block] @ radial[block].swapaxes(1, 2) / len(positions)
+        curvature += target.radial_precision * same * outer
+        curvature += floor[block][:, :, None] * np.eye(block.shape[1])
+    return curvatures
+
+
+def _absolute(matrices: np.ndarray) -> np.ndarray:
+    """Make eigenvalues positive, in units where the diagonal is 1."""
+    unit = np.sqrt(np.abs(np.einsum("bii->bi", matrices)) + 1)[:, :, None]
+    values, vectors = np.linalg.eigh(matrices / unit / unit.swapaxes(1, 2))
+    return (unit * vectors * np.abs(values)[:, None]) @ (unit * vectors).swapaxes(1, 2)
+
+
+def mass_matrix(problem: Problem, blocks: list[np.ndarray], curvatures: list[np.ndarray]) -> Mass:
+    order = np.concatenate([block.ravel() for block in blocks])
+    roots = [np.linalg.cholesky(curvature) for curvature in curvatures]
+    inverse_roots = [np.linalg.inv(root) for root in roots]
+    return Mass(
+        order=order,
+        sizes=np.concatenate([np.full(*block.shape) for block in blocks]),
+        root=np.concatenate([root.ravel() for root in roots]),
+        inverse=np.concatenate([(root.swapaxes(1, 2) @ root).ravel() for root in inverse_roots]),
+        positive=np.isin(order, np.append(problem.index["s"], problem.index["r"])).astype(np.int64),
+    )
+
+
+def mass_variances(mass: Mass, size: int) -> np.ndarray:
+    """The inverse mass matrix's diagonal, by coordinate."""
+    sizes = np.repeat(mass.sizes, mass.sizes)
+    within = np.arange(len(sizes)) - np.repeat(np.cumsum(mass.sizes) - mass.sizes, mass.sizes)
+    variances = np.zeros(size)
+    variances[mass.order] = mass.inverse[np.cumsum(sizes) - sizes + within]
+    return variances

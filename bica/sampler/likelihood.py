@@ -1,0 +1,346 @@
+"""The likelihood with sources and labels integrated out, and its gradient.
+
+Symbols follow docs/sampler.md. For a row x with its offset removed,
+
+    P = B Psi^-1 B',  Q = P^-1,  y = x Psi^-1 B' Q       y = s + noise of covariance Q
+    Q = diag(lambda) + R                                 g_j = mixture j widened by lambda_j
+    G = (V + R)^-1,  J = G V,  L'L = R J,  v = a + (y - a) J + u L
+    p(x) = c(x) N(y; a, V + R) E_u[prod_j g_j(v_j) / N(v_j; a_j, V_j)]
+
+holds for any guide N(a, V). The standard normal row u is part of the chain's state.
+A name that starts with `d_` is the log-likelihood's derivative in that quantity.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bica.sampler.matrices import (
+    Floats,
+    Integers,
+    Singles,
+    cholesky,
+    invert,
+    kernel,
+    product,
+    transposed,
+)
+from bica.sampler.tables import MANTISSA_BITS, build_table, single, table_gradient, table_key
+
+# Moving all of the smallest eigenvalue into lambda would leave R singular.
+_SHARE_MOVED = 0.98
+# A key this large is 2^20 cores from the origin: only a diverging trajectory gets there.
+_LARGEST_KEY = 20 << MANTISSA_BITS
+
+
+class Rows(NamedTuple):
+    """The data and the chain's state for each row, in tiles that fit the cache."""
+
+    tiles: Singles  # (tile, [x in the pilot's basis, 1, a, u], row)
+    counts: Integers  # rows in each tile; the rest is zero padding
+    cross: Floats  # cross-products of [x, 1, a]
+    guide_variance: Floats  # V
+    core: Floats  # each source's table resolution
+    bits: Integers
+    shifts: Singles  # output (tile, source, row): v - a
+    slopes: Singles  # output, likewise: the slope of the log weight in v
+    log_weights: Floats  # output (tile, row): log prod_j g_j(v_j) / N(v_j; a_j, V_j)
+
+
+class Noise(NamedTuple):
+    """The channel noise as the sources see it."""
+
+    weighted: Floats  # B Psi^-1
+    P: Floats
+    Q: Floats
+    log_determinant: float  # of P
+    moved: Floats  # lambda
+    moved_slope: Floats  # of log(lambda_j / Q_jj), in the inverse of Q's correlation matrix
+
+
+@kernel
+def source_noise(B: Floats, psi: Floats) -> Noise:
+    m, n = B.shape
+    weighted = np.empty((m, n))
+    for j in range(m):
+        for i in range(n):
+            weighted[j, i] = B[j, i] / psi[i]
+    P = product(weighted, transposed(B))
+    Q, log_determinant = invert(P)
+
+    # kappa = tr(C^-16)^(-1/16), a smooth lower bound on the correlation matrix's least eigenvalue
+    size = 0.0
+    for j in range(m):
+        size += P[j, j] * Q[j, j]
+    first = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            first[j, k] = P[j, k] * math.sqrt(Q[j, j] * Q[k, k]) / size
+    power, fifteenth = first, first
+    for _ in range(3):
+        power = product(power, power)
+        fifteenth = product(fifteenth, power)
+    trace = 0.0
+    for j in range(m):
+        for k in range(m):
+            trace += power[j, k] * power[j, k]
+    kappa = trace ** (-1 / 16) / size
+    moved = np.empty(m)
+    for j in range(m):
+        moved[j] = _SHARE_MOVED * kappa * Q[j, j]
+        for k in range(m):
+            fifteenth[j, k] /= -trace * size
+    return Noise(weighted, P, Q, log_determinant, moved, fifteenth)
+
+
+@kernel
+def _apply_map(rows: Rows, shift_map: Floats) -> None:
+    """Set `rows.shifts` to the tiles' rows times `shift_map`."""
+    tiles, shifts = rows.tiles, rows.shifts
+    columns, m = shift_map.shape
+    factors = np.empty((m, columns), single)
+    for c in range(columns):
+        for j in range(m):
+            factors[j, c] = shift_map[c, j]
+    for tile in range(len(tiles)):
+        np.dot(factors, tiles[tile], shifts[tile])
+
+
+@kernel
+def _map_gradient(rows: Rows) -> Floats:
+    """The tiles' cross-products with `rows.slopes`."""
+    tiles, slopes = rows.tiles, rows.slopes
+    columns, m = tiles.shape[1], slopes.shape[1]
+    total = np.zeros((columns, m))
+    part = np.empty((columns, m), single)
+    for tile in range(len(tiles)):
+        if m > 4:
+            np.dot(tiles[tile], slopes[tile].T, part)
+        else:
+            for c in range(columns):
+                for j in range(m):
+                    inner = single(0)
+                    for t in range(tiles.shape[2]):
+                        inner += tiles[tile, c, t] * slopes[tile, j, t]
+                    part[c, j] = inner
+        for c in range(columns):
+            for j in range(m):
+                total[c, j] += part[c, j]
+    return total
+
+
+@kernel
+def _weigh_source(rows: Rows, j: int, mixture: Floats, d_mixture: Floats) -> bool:
+    """Add source j's factor to the rows' log weights, and fill in its slopes.
+
+    `mixture` is (3, knot): log weights, means and variances. Returns False on divergence.
+    """
+    tiles, counts, shifts, log_weights = rows.tiles, rows.counts, rows.shifts, rows.log_weights
+    slopes = rows.slopes
+    guide = tiles.shape[1] - 2 * shifts.shape[1] + j
+    inverse_core = single(1 / rows.core[j])
+    shift = MANTISSA_BITS - rows.bits[j]
+    lowest, highest = np.int32(0), np.int32(0)
+    for tile in range(len(tiles)):
+        for t in range(counts[tile]):
+            key = table_key(tiles[tile, guide, t] + shifts[tile, j, t], inverse_core)
+            lowest, highest = min(lowest, key), max(highest, key)
+    if lowest < -_LARGEST_KEY or highest > _LARGEST_KEY:
+        return False
+    first_bin = lowest >> shift
+    bins = (highest >> shift) - first_bin + 1
+    table = build_table(mixture[0], mixture[1], mixture[2], first_bin, bins, rows.core[j], shift)
+
+    cubics, inverse_widths = table.cubics, table.inverse_widths
+    moments = np.zeros((bins, 4))
+    keys = np.empty(tiles.shape[2], np.int32)
+    mask, unit = (1 << shift) - 1, 1 / (1 << shift)
+    precision = 1 / rows.guide_variance[j]
+    for tile in range(len(tiles)):
+        for t in range(counts[tile]):
+            keys[t] = table_key(tiles[tile, guide, t] + shifts[tile, j, t], inverse_core)
+        for t in range(counts[tile]):
+            at = np.uint64((keys[t] >> shift) - first_bin)
+            place = (keys[t] & mask) * unit
+            square = place * place
+            c1, c2, c3 = cubics[at, 1], cubics[at, 2], cubics[at, 3] * place
+            pull = shifts[tile, j, t] * precision
+            value = cubics[at, 0] + c1 * place + (c2 + c3) * square
+            log_weights[tile, t] += value + 0.5 * pull * shifts[tile, j, t]
+            slopes[tile, j, t] = (c1 + (2 * c2 + 3 * c3) * place) * inverse_widths[at] + pull
+            moments[at, 0] += 1.0
+            moments[at, 1] += place
+            moments[at, 2] += square
+            moments[at, 3] += square * place
+    gradient = table_gradient(table, moments, mixture[1], mixture[2])
+    for part in range(3):
+        for k in range(mixture.shape[1]):
+            d_mixture[part, k] = gradient[part, k]
+    return True
+
+
+@kernel
+def source_terms(
+    rows: Rows, noise: Noise, y_map: Floats, mixtures: Floats, d_mixtures: Floats
+) -> tuple[float, Floats, Floats]:
+    """log N(y; a, V + R) plus the rows' log weights, with its derivatives in `y_map` and R.
+
+    y is [x, 1] times `y_map`. `mixtures` is (source, 3, knot), already widened by lambda.
+    """
+    observed, m = y_map.shape
+    V = rows.guide_variance
+    count = rows.cross[observed - 1, observed - 1]
+    R = np.empty((m, m))
+    total = np.empty((m, m))
+    e_map = np.zeros((observed + m, m))  # y - a, from [x, 1, a]
+    for j in range(m):
+        for k in range(m):
+            R[j, k] = total[j, k] = noise.Q[j, k]
+        R[j, j] -= noise.moved[j]
+        total[j, j] = R[j, j] + V[j]
+        e_map[observed + j, j] = -1
+        for i in range(observed):
+            e_map[i, j] = y_map[i, j]
+    G, log_determinant = invert(total)
+    J = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            J[j, k] = G[j, k] * V[k]
+    root, inverse_root = cholesky(product(R, J))
+    mean_map = product(e_map, J)
+    shift_map = np.empty((observed + 2 * m, m))
+    for j in range(m):
+        for i in range(observed + m):
+            shift_map[i, j] = mean_map[i, j]
+        for k in range(m):
+            shift_map[observed + m + k, j] = root[j, k]
+
+    _apply_map(rows, shift_map)
+    log_weights = rows.log_weights.reshape(-1)
+    for t in range(len(log_weights)):
+        log_weights[t] = 0
+    value = -0.5 * count * log_determinant
+    for j in range(m):
+        value += 0.5 * count * math.log(V[j])
+        if not _weigh_source(rows, j, mixtures[j], d_mixtures[j]):
+            value = -math.inf
+    for t in range(len(log_weights)):
+        value += log_weights[t]
+    d_shift_map = _map_gradient(rows)
+
+    e_transposed = transposed(e_map)
+    crossed = product(rows.cross, e_map)
+    scatter = product(e_transposed, crossed)
+    d_mean_map = d_shift_map[: observed + m]
+    d_J = product(e_transposed, d_mean_map)
+    # Through the Cholesky factor, to R J = V - V G V.
+    inner = transposed(product(d_shift_map[observed + m :], root))
+    for j in range(m):
+        inner[j, j] *= 0.5
+        for k in range(j + 1, m):
+            inner[j, k] = 0
+    d_RJ = product(transposed(inverse_root), product(inner, inverse_root))
+    d_G = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            value -= 0.5 * G[j, k] * scatter[j, k]
+            d_G[j, k] = d_J[j, k] * V[k] - 0.5 * scatter[j, k] - V[j] * d_RJ[j, k] * V[k]
+    d_R = product(G, product(d_G, G))
+    d_y_map = product(d_shift_map[:observed], transposed(J))
+    quadratic = product(crossed[:observed], G)
+    for j in range(m):
+        for k in range(m):
+            d_R[j, k] = -d_R[j, k] - 0.5 * count * G[j, k]
+        for i in range(observed):
+            d_y_map[i, j] -= quadratic[i, j]
+    return value, d_y_map, d_R
+
+
+@kernel
+def log_likelihood(
+    rows: Rows, x_map: Floats, B: Floats, psi: Floats, noise: Noise, mixtures: Floats
+) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
+    """log p(x, u) - log p(u), summed over the rows.
+
+    A row less its offset is [x, 1] times `x_map`. `mixtures` is (source, 3, knot): log weights,
+    means and variances before widening, which is done in place. Returns the value and the
+    derivatives in B, the offset, psi, the mixtures and Q, the last for `noise_gradient`.
+    """
+    m, n = B.shape
+    count = rows.cross[n, n]
+    W = product(transposed(noise.weighted), noise.Q)
+    y_map = product(x_map, W)
+    for j in range(m):
+        for k in range(mixtures.shape[2]):
+            mixtures[j, 2, k] += noise.moved[j]
+    d_mixtures = np.zeros(mixtures.shape)
+    value, d_y_map, d_Q = source_terms(rows, noise, y_map, mixtures, d_mixtures)
+    value -= 0.5 * count * (noise.log_determinant + n * math.log(2 * math.pi))
+
+    d_W = product(transposed(x_map), d_y_map)
+    d_weighted = product(noise.Q, transposed(d_W))
+    d_offset, d_psi, d_B = np.zeros(n), np.empty(n), np.empty((m, n))
+    for i in range(n):
+        value -= 0.5 * count * math.log(psi[i])
+        d_psi[i] = -0.5 * count / psi[i]
+        for j in range(m):
+            d_offset[i] -= d_y_map[n, j] * W[i, j]
+            d_B[j, i] = d_weighted[j, i] / psi[i]
+            d_psi[i] -= d_B[j, i] * noise.weighted[j, i]
+
+    if n > m:  # the part of x that no y explains; y minimises it, so y's own change drops out
+        fitted = product(y_map, B)
+        residual_map = np.zeros((n + 1 + m, n))
+        for c in range(n + 1):
+            for i in range(n):
+                residual_map[c, i] = x_map[c, i] - fitted[c, i]
+        crossed = product(rows.cross[: n + 1], residual_map)
+        with_y = product(transposed(y_map), crossed)
+        for i in range(n):
+            squares = 0.0
+            for c in range(n + 1):
+                squares += residual_map[c, i] * crossed[c, i]
+            value -= 0.5 * squares / psi[i]
+            d_psi[i] += 0.5 * squares / (psi[i] * psi[i])
+            d_offset[i] += crossed[n, i] / psi[i]
+            for j in range(m):
+                d_B[j, i] += with_y[j, i] / psi[i]
+
+    # So far d_Q is d_R. Add the paths through lambda, then W and log |P|.
+    d_log_kappa = 0.0
+    for j in range(m):
+        d_moved = -d_Q[j, j]
+        for k in range(mixtures.shape[2]):
+            d_moved += d_mixtures[j, 2, k]
+        d_log_kappa += d_moved * noise.moved[j]
+        d_Q[j, j] += d_moved * noise.moved[j] / noise.Q[j, j]
+    through_W = product(noise.weighted, d_W)
+    d_P = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            d_P[j, k] = d_log_kappa * noise.moved_slope[j, k]
+            d_P[j, k] *= math.sqrt(noise.Q[j, j] * noise.Q[k, k])
+            d_Q[j, j] += d_P[j, k] * noise.P[j, k] / noise.Q[j, j]
+    through_P = product(noise.P, product(d_P, noise.P))
+    for j in range(m):
+        for k in range(m):
+            d_Q[j, k] += through_W[j, k] - through_P[j, k] + 0.5 * count * noise.P[j, k]
+    return value, d_B, d_offset, d_psi, d_mixtures, d_Q
+
+
+@kernel
+def noise_gradient(noise: Noise, d_Q: Floats, d_B: Floats, d_psi: Floats) -> None:
+    """Carry a derivative in Q on to B and psi."""
+    m, n = d_B.shape
+    symmetric = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            symmetric[j, k] = d_Q[j, k] + d_Q[k, j]
+    unmixing = product(noise.Q, noise.weighted)
+    pulled = product(symmetric, unmixing)
+    through_Q = product(noise.Q, pulled)
+    for j in range(m):
+        for i in range(n):
+            d_B[j, i] -= through_Q[j, i]
+            d_psi[i] += 0.5 * pulled[j, i] * unmixing[j, i]

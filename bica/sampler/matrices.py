@@ -1,0 +1,77 @@
+"""Small dense matrices inside numba, where a BLAS call costs more than a 2 x 2 product."""
+
+import math
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Integers = NDArray[np.int64]
+
+# Every fast-math liberty except assuming that NaN and infinity never occur: a diverging
+# trajectory produces both, and has to be caught.
+_OPTIONS = {
+    "fastmath": {"arcp", "contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+kernel = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+entry_point = numba.njit(cache=True, nogil=True, **_OPTIONS)  # type: ignore[call-overload]
+
+
+@kernel
+def product(left: Floats, right: Floats) -> Floats:
+    rows, inner = left.shape
+    columns = right.shape[1]
+    result = np.empty((rows, columns))
+    if rows * inner * columns > 150:
+        return np.dot(left, right, result)
+    for i in range(rows):
+        for j in range(columns):
+            total = 0.0
+            for k in range(inner):
+                total += left[i, k] * right[k, j]
+            result[i, j] = total
+    return result
+
+
+@kernel
+def transposed(matrix: Floats) -> Floats:
+    """A contiguous transpose, so that `product` is compiled for one layout only."""
+    result = np.empty((matrix.shape[1], matrix.shape[0]))
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            result[j, i] = matrix[i, j]
+    return result
+
+
+@kernel
+def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
+    """The lower Cholesky factor and its inverse; NaN, not an exception, if there is none."""
+    size = len(matrix)
+    root = np.zeros((size, size))
+    inverse = np.zeros((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for k in range(j):
+                rest -= root[i, k] * root[j, k]
+            root[i, j] = math.sqrt(rest) if i == j else rest * inverse[j, j]
+        inverse[i, i] = 1 / root[i, i]
+        for k in range(i):
+            factor = root[i, k] * inverse[i, i]
+            for j in range(k + 1):
+                inverse[i, j] -= factor * inverse[k, j]
+    return root, inverse
+
+
+@kernel
+def invert(matrix: Floats) -> tuple[Floats, float]:
+    """The inverse and log determinant of a positive definite matrix."""
+    root, inverse = cholesky(matrix)
+    log_determinant = 0.0
+    for i in range(len(root)):
+        log_determinant += 2 * math.log(root[i, i])
+    return product(transposed(inverse), inverse), log_determinant

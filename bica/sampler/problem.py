@@ -1,0 +1,133 @@
+"""Reads a model from `build_model` into the arrays that the kernels work on."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bica.model.build import mixture_moments
+from bica.model.pilot import group_scale
+from bica.sampler.prior import compile_prior, core_variables
+from bica.sampler.target import Target
+
+_NEEDED = ("A", "theta", "S", "X", "raw_knots", "raw_bandwidth", "pilot_unmixing", "noise_group")
+_KNEE = float(os.environ.get("KNEE", 3.0))  # in units of 1 / sqrt(rows)
+
+
+class Problem:
+    """What all of a model's chains share: its data, target density and layout of parameters."""
+
+    def __init__(self, model: pm.Model) -> None:
+        if not isinstance(model, pm.Model) or any(name not in model.named_vars for name in _NEEDED):
+            raise ValueError("The tuned sampler needs a model made by bica.build_model.")
+        self.model = model
+        self.data = {v.name: v.get_value() for v in model.data_vars}
+        self.values = np.asarray(model.rvs_to_values[model["X"]].data)
+        self.prior = compile_prior(model)
+        data, rows = self.data, len(self.values)
+        centre, scale, groups = data["pilot_centre"], data["pilot_scale"], data["noise_group"]
+        (m, K), n = data["raw_knots"].shape, len(scale)
+
+        standard = (self.values - centre) / scale
+        unmixing = (data["pilot_unmixing"] * scale).T
+        self.inverse_basis = _completed(unmixing, standard.T @ standard / rows)
+        self.pilot_rows = (standard @ self.inverse_basis).astype(np.float32)
+
+        self.core = core_variables(model)
+        initial = model.rvs_to_initial_values
+        self.start = [None if v is None else np.asarray(initial[v], float) for v in self.core]
+        unit = group_scale(scale, groups)
+        standardize = "frame" in model.named_vars
+        self.target = Target(
+            basis=np.linalg.inv(self.inverse_basis),
+            centre=centre,
+            scale=scale,
+            noise_group=groups.astype(np.int64),
+            noise_unit=unit,
+            noise_floor=(1e-3 * np.atleast_1d(self.start[2])[groups] / scale) ** 2,
+            knots=data["raw_knots"],
+            kernel_variances=data["raw_bandwidth"] ** 2,
+            concentration=float(data["concentration"]),
+            knee=min(_KNEE / rows**0.5, 0.3),
+            radial_precision=float(max(rows, 50)),
+            standardize=standardize,
+            frame=np.array(model.rvs_to_values[model["frame"]].data if standardize else np.zeros((2, m)), float),
+            frame_precision=float(data["frame_sd"] ** -2) if standardize else 0.0,
+            softness=np.ones(m),
+            constants=self.prior.constants,
+        )
+        shapes = {"Z": (m, n), "z": (n,), "s": unit.shape, "r": (m, K), "t": (m,)}
+        self.index = _indices({**shapes, "hyper": self.prior.start.shape})
+        self.size = sum(part.size for part in self.index.values())
+        names = ["" if v is None else v.name for v in self.core]
+        self.draw_index = dict(zip(names, self.index.values(), strict=False))
+        self.draw_index.pop("", None)
+        if not self.core[2].ndim:
+            self.draw_index["sigma"] = self.draw_index["sigma"][0]
+        at_hyper = self.size - len(self.prior.start)
+        self.draw_index |= {k: at_hyper + v for k, v in _indices(self.prior.shapes).items()}
+        self.draw_size = at_hyper + sum(int(np.prod(shape)) for shape in self.prior.shapes.values())
+
+    def parameters(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's free variables, bar S, from the kernel's draws along the last axis."""
+        return {name: draws[..., index] for name, index in self.draw_index.items()}
+
+    def position(self, core: list[Any], hyper: np.ndarray, softness: np.ndarray) -> np.ndarray:
+        """The position at which A, mean, sigma, theta and smoothing take the values `core`."""
+        A, mean, sigma, theta, smoothing = core
+        target, index = self.target, self.index
+        B, offset = A / target.scale, -target.centre / target.scale
+        if target.standardize:
+            variances = target.kernel_variances + smoothing[:, None]
+            location, spread = mixture_moments(theta, target.knots, variances)
+            B = B / spread[:, None]
+            offset = offset + mean / target.scale - location @ B
+        position = np.zeros(self.size)
+        position[index["Z"]] = B @ self.inverse_basis
+        position[index["z"]] = offset @ self.inverse_basis
+        position[index["s"]] = sigma / target.noise_unit
+        position[index["r"]] = _invert_weights(theta, target)
+        position[index["hyper"]] = hyper
+        if target.standardize:
+            self.set_smoothing(position, smoothing, softness)
+        return position
+
+    def set_smoothing(self, position: np.ndarray, smoothing: Any, softness: np.ndarray) -> None:
+        excess = smoothing + softness * np.log(-np.expm1(-smoothing / softness))
+        position[..., self.index["t"]] = self.source_noise(position) + excess
+
+    def source_noise(self, position: np.ndarray) -> np.ndarray:
+        """The diagonal of Q, for positions along the last axis."""
+        target = self.target
+        B = position[..., self.index["Z"]] @ target.basis
+        sigma = (position[..., self.index["s"]] * target.noise_unit)[..., target.noise_group]
+        psi = (sigma / target.scale) ** 2 + target.noise_floor
+        return np.einsum("...jj->...j", np.linalg.inv((B / psi[..., None, :]) @ B.swapaxes(-1, -2)))
+
+
+def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    """Where each array's entries lie when the arrays are laid end to end."""
+    sizes = [int(np.prod(shape)) for shape in shapes.values()]
+    return {
+        name: np.arange(stop - size, stop).reshape(shape)
+        for (name, shape), size, stop in zip(shapes.items(), sizes, np.cumsum(sizes), strict=True)
+    }
+
+
+def _completed(unmixing: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """`unmixing` and further columns, which give white series uncorrelated with its own."""
+    root = np.linalg.cholesky(covariance)
+    rest = np.linalg.qr(root.T @ unmixing, mode="complete").Q[:, unmixing.shape[1] :]
+    return np.hstack([unmixing, np.linalg.solve(root.T, rest)])
+
+
+def _invert_weights(theta: np.ndarray, target: Target) -> np.ndarray:
+    """Solve g(r) = theta by Newton's method in log r^2, where g is convex or concave throughout."""
+    power, knee = 0.5 / target.concentration - 1, 2 * np.log(target.knee)
+    goal = np.log(np.maximum(theta, np.finfo(float).tiny))
+    x = goal.copy()
+    for _ in range(12):
+        padded = np.logaddexp(x, knee)
+        x -= (x + power * (x - padded) - goal) / (1 + power * np.exp(knee - padded))
+    return np.exp(x / 2)

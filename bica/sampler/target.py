@@ -1,0 +1,215 @@
+"""The posterior density in the coordinates that the sampler moves in.
+
+A position is, end to end:
+
+    Z (source, channel)  the raw mixing matrix in the pilot's basis, B = Z basis
+    z (channel)          the raw offset in that basis
+    s (noise group)      sigma itself, not its logarithm: the data often allow zero noise
+    r (source, knot)     the weights, close to their square roots
+    t (source)           smoothing plus noise variance, which is what the data measure
+    the hyperparameters of the model's priors, unconstrained
+
+"Raw" means for the mixture at the fixed knots, before it is shifted and scaled to mean 0 and
+variance 1. docs/sampler.md gives the reason for each choice.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bica.sampler.likelihood import Rows, log_likelihood, noise_gradient, source_noise
+from bica.sampler.matrices import Floats, Integers, kernel, product, transposed
+
+# (A, mean, sigma, theta, smoothing, hyperparameters, constants) to the log prior, its gradient
+# in the first six, then the constrained hyperparameters, end to end.
+LogPrior = Callable[[tuple[Floats, ...]], tuple[Floats]]
+
+
+class Target(NamedTuple):
+    """What stays fixed while a chain samples. Channels are divided by `scale` throughout."""
+
+    basis: Floats  # (channel, channel): the pilot's mixing matrix, completed to a basis
+    centre: Floats
+    scale: Floats
+    noise_group: Integers  # of each channel
+    noise_unit: Floats  # of each group
+    noise_floor: Floats  # a variance far below what the data resolve; keeps Psi invertible
+    knots: Floats
+    kernel_variances: Floats
+    concentration: float
+    knee: float  # r below which a weight is too small for the data to see
+    radial_precision: float
+    standardize: bool
+    frame: Floats  # (2, source): the observed log scales and offsets
+    frame_precision: float
+    softness: Floats  # width of the wall in t at zero smoothing
+    constants: Floats  # the data that the model's priors depend on
+
+
+class State(NamedTuple):
+    log_density: float
+    gradient: Floats
+    draw: Floats  # A, mean, sigma, theta, smoothing, hyperparameters: the model's own parameters
+
+
+@kernel
+def _weights(r: Floats, target: Target, log_theta: Floats, theta: Floats, d_r: Floats) -> Floats:
+    """Dirichlet weights theta = g / sum(g), for g = r^2 (r^2 / (r^2 + knee^2))^power.
+
+    Above the knee g is r^2, in which the likelihood's curvature is the same for every weight.
+    Below it g is |r|^(1 / alpha), in which a sparse Dirichlet is flat. The total of g is
+    independent of theta, so its law is free, and it is held near 1.
+
+    Fills the arrays, `d_r` with the log prior's gradient. Returns d log g / dr for each knot,
+    then the log prior.
+    """
+    power = 0.5 / target.concentration - 1
+    knee = target.knee * target.knee
+    slopes = np.empty(len(r) + 1)
+    total, jacobian = 0.0, 0.0
+    for k in range(len(r)):
+        square = r[k] * r[k]
+        log_padded, below = math.log(square + knee), knee / (square + knee)
+        log_theta[k] = (1 + power) * math.log(square) - power * log_padded
+        theta[k] = math.exp(log_theta[k])
+        total += theta[k]
+        slopes[k] = 2 * (1 + power * below) / r[k]
+        jacobian += math.log(1 + power * below) - target.concentration * power * log_padded
+        d_r[k] = target.concentration + below / (1 + power * below)
+        d_r[k] *= -2 * power * r[k] / (square + knee)
+    log_total = math.log(total)
+    for k in range(len(r)):
+        theta[k] /= total
+        log_theta[k] -= log_total
+        d_r[k] -= target.radial_precision * log_total * theta[k] * slopes[k]
+    slopes[len(r)] = jacobian - 0.5 * target.radial_precision * log_total * log_total
+    return slopes
+
+
+@kernel
+def evaluate(position: Floats, target: Target, rows: Rows, log_prior: LogPrior) -> State:
+    """The log posterior given u, up to a constant, with its gradient and the model's parameters."""
+    m, K = target.knots.shape
+    n = len(target.centre)
+    at_z = m * n
+    at_s = at_z + n
+    at_r = at_s + len(target.noise_unit)
+    at_t = at_r + m * K
+    at_hyper = at_t + m
+    knots, scale, group = target.knots, target.scale, target.noise_group
+    gradient = np.zeros(len(position))
+    value = 0.0
+
+    raw = product(position[:at_s].reshape(m + 1, n), target.basis)
+    B = raw[:m]
+    sigma, psi, x_map = np.empty(at_r - at_s), np.empty(n), np.empty((n + 1, n))
+    for g in range(len(sigma)):
+        sigma[g] = abs(position[at_s + g]) * target.noise_unit[g]
+    for i in range(n):
+        psi[i] = (sigma[group[i]] / scale[i]) ** 2 + target.noise_floor[i]
+        x_map[n, i] = -raw[m, i]
+        for c in range(n):
+            x_map[c, i] = target.basis[c, i]
+    noise = source_noise(B, psi)
+
+    mixtures, theta, log_slopes = np.empty((m, 3, K)), np.empty((m, K)), np.empty((m, K))
+    smoothing, opening = np.zeros(m), np.zeros(m)
+    location, spread = np.zeros(m), np.ones(m)
+    for j in range(m):
+        at = at_r + j * K
+        slopes = _weights(
+            position[at : at + K], target, mixtures[j, 0], theta[j], gradient[at : at + K]
+        )
+        value += slopes[K]
+        if target.standardize:
+            excess = (position[at_t + j] - noise.Q[j, j]) / target.softness[j]
+            softplus = max(excess, 0.0) + math.log1p(math.exp(-abs(excess)))
+            smoothing[j] = target.softness[j] * softplus
+            opening[j] = math.exp(excess - softplus)  # d smoothing / dt
+            value += excess - softplus
+        first, second = 0.0, 0.0
+        for k in range(K):
+            log_slopes[j, k] = slopes[k]
+            mixtures[j, 1, k] = knots[j, k]
+            mixtures[j, 2, k] = target.kernel_variances[j, k] + smoothing[j]
+            first += theta[j, k] * knots[j, k]
+            second += theta[j, k] * (knots[j, k] * knots[j, k] + mixtures[j, 2, k])
+        if target.standardize:
+            location[j], spread[j] = first, math.sqrt(second - first * first)
+
+    A, mean = np.empty((m, n)), np.empty(n)
+    for i in range(n):
+        mean[i] = target.centre[i] + scale[i] * raw[m, i]
+        for j in range(m):
+            A[j, i] = spread[j] * B[j, i] * scale[i]
+            mean[i] += location[j] * B[j, i] * scale[i]
+    if not math.isfinite(value + noise.log_determinant):
+        return State(-math.inf, gradient, gradient)
+    prior = log_prior((A, mean, sigma, theta, smoothing, position[at_hyper:], target.constants))[0]
+    d_prior = prior[1:].copy()  # laid out like a position
+    fit, d_B, d_offset, d_psi, d_mixtures, d_Q = log_likelihood(
+        rows, x_map, B, psi, noise, mixtures
+    )
+    value += prior[0] + fit
+
+    for j in range(m):
+        # A is B times `spread`, so the change of variables adds n log(spread).
+        value += n * math.log(spread[j])
+        d_location, d_spread = 0.0, n / spread[j]
+        for i in range(n):
+            d_A, d_mean = d_prior[j * n + i] * scale[i], d_prior[at_z + i] * scale[i]
+            d_B[j, i] += d_A * spread[j] + d_mean * location[j]
+            d_spread += d_A * B[j, i]
+            d_location += d_mean * B[j, i]
+        d_second = 0.5 * d_spread / spread[j] if target.standardize else 0.0
+        d_first = d_location - 2 * location[j] * d_second if target.standardize else 0.0
+        d_smoothing, d_total = d_prior[at_t + j] + d_second, 0.0
+        for k in range(K):
+            d_smoothing += d_mixtures[j, 2, k]
+            d_theta = d_prior[at_r + j * K + k] + d_first * knots[j, k]
+            d_theta += d_second * (knots[j, k] * knots[j, k] + target.kernel_variances[j, k])
+            d_mixtures[j, 0, k] += d_theta * theta[j, k]
+            d_total += d_mixtures[j, 0, k]
+        for k in range(K):
+            d_log_g = d_mixtures[j, 0, k] - d_total * theta[j, k]
+            gradient[at_r + j * K + k] += d_log_g * log_slopes[j, k]
+        if target.standardize:
+            gradient[at_t + j] = d_smoothing * opening[j] + (1 - opening[j]) / target.softness[j]
+            d_Q[j, j] -= gradient[at_t + j]
+    noise_gradient(noise, d_Q, d_B, d_psi)
+
+    d_raw = np.empty((m + 1, n))
+    for i in range(n):
+        d_raw[m, i] = d_offset[i] + d_prior[at_z + i] * scale[i]
+        gradient[at_s + group[i]] += 2 * d_psi[i] * sigma[group[i]] / (scale[i] * scale[i])
+        for j in range(m):
+            d_raw[j, i] = d_B[j, i]
+    d_Z = product(d_raw, transposed(target.basis)).reshape(-1)
+    for i in range(at_s):
+        gradient[i] = d_Z[i]
+    for i in range(at_s, at_r):
+        gradient[i] += d_prior[i]
+        gradient[i] *= math.copysign(target.noise_unit[i - at_s], position[i])
+    for i in range(at_hyper, len(position)):
+        gradient[i] = d_prior[i]
+
+    for j in range(m):  # the frame, which holds the knots still against the data
+        squares = 0.0
+        for k in range(m):
+            squares += position[j * n + k] ** 2
+        stretch = 0.5 * math.log(squares) - target.frame[0, j]
+        shift = position[at_z + j] - target.frame[1, j]
+        value -= 0.5 * target.frame_precision * (stretch * stretch + shift * shift)
+        gradient[at_z + j] -= target.frame_precision * shift
+        for k in range(m):
+            gradient[j * n + k] -= target.frame_precision * stretch * position[j * n + k] / squares
+
+    draw = np.empty(at_hyper + len(d_prior) - len(position))
+    filled = 0
+    for part in (A.reshape(-1), mean, sigma, theta.reshape(-1), smoothing, d_prior[len(position) :]):
+        for i in range(len(part)):
+            draw[filled + i] = part[i]
+        filled += len(part)
+    return State(value if math.isfinite(value) else -math.inf, gradient, draw)
