@@ -1,0 +1,75 @@
+"""Which block each row belongs to."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bica.data.wording import listed
+
+
+def block_labels(
+    blocks: int | None,
+    labels: Any,
+    rows: int,
+    *,
+    kept: np.ndarray | None = None,
+    min_rows: int = 1,
+) -> tuple[np.ndarray, list[Any]]:
+    """Number the blocks, from a count or from one label for each row.
+
+    Parameters
+    ----------
+    blocks : int or None
+        Cut the rows into this many consecutive blocks of near-equal size.
+    labels : array of shape (rows,) or None
+        If given, it is used in place of the count. A block's rows need not be adjacent.
+    rows : int
+        The number of rows in the user's table.
+    kept : ndarray of int, optional
+        Positions of the rows that are fitted. A count divides only these, and a label that none
+        of them has is dropped.
+    min_rows : int
+        The fewest kept rows that a block may have.
+
+    Returns
+    -------
+    codes : ndarray of int, one for each kept row
+        From 0, in order of first appearance.
+    names : list
+        The label of each code.
+    """
+    kept = np.arange(rows) if kept is None else kept
+    if labels is None:
+        return _from_count(blocks, len(kept), min_rows)
+    if np.ndim(labels) != 1 or len(labels) != rows:
+        raise ValueError(
+            f"fit's blocks must hold one label for each of the {rows:,} rows, but has shape "
+            f"{np.shape(labels)}. A count of blocks goes to the estimator's constructor."
+        )
+    codes, names = pd.factorize(pd.Series(labels).iloc[kept])
+    if (codes < 0).any():
+        raise ValueError(
+            f"Rows {listed(kept[codes < 0], '{}')} have no block label. Label them, or drop them."
+        )
+    if len(small := names[np.bincount(codes) < min_rows]):
+        raise ValueError(
+            f"Each block needs at least {min_rows} usable rows, and these have fewer: "
+            f"{listed(small)}. Merge them with others, or drop their rows."
+        )
+    return codes, names.tolist()
+
+
+def _from_count(count: Any, rows: int, min_rows: int) -> tuple[np.ndarray, list[int]]:
+    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+        raise ValueError(
+            f"blocks must be a whole number from 1 up, not {count!r}. "
+            "Labels for the rows go to fit(X, blocks=labels)."
+        )
+    if rows // int(count) < min_rows:
+        raise ValueError(
+            f"{rows:,} usable rows cannot fill {count:,} blocks of at least {min_rows} rows. "
+            "Use fewer blocks, fewer components or more rows."
+        )
+    return np.arange(rows) * int(count) // rows, list(range(int(count)))
