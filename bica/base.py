@@ -79,8 +79,8 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.n_features_in_ = len(self.channel_names_)
         if screened.named:
             self.feature_names_in_ = np.array(self.channel_names_, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self.index_ = screened.index
         self.kept_rows_ = screened.rows
         self.kept_channels_ = screened.channels

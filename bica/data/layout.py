@@ -51,7 +51,7 @@ def read_text(
             head = list(islice(lines, HEAD_ROWS))
             if any("\0" in line for line in head):
                 raise UnicodeError
-            separator = separator or max(SEPARATORS, key=lambda mark: _digits_read(head, mark))
+            separator = separator or _find_separator(head)
             rows = _split(chain(head, lines), separator, skip_rows, strict=True)
             return find_table(rows, header, separator)
     except UnicodeError as error:
@@ -81,6 +81,13 @@ def _split(lines: Iterable[str], separator: str, before: int, strict: bool) -> I
 def _swallows_rows(cells: list[str], separator: str) -> bool:
     later = (line for cell in cells for line in cell.split("\n")[1:])
     return any(separator in line and is_number(line.rsplit(separator)[-1]) for line in later)
+
+
+def _find_separator(head: list[str]) -> str:
+    scores = {separator: _digits_read(head, separator) for separator in SEPARATORS}
+    if 2 * scores["\t"] > scores[" "]:  # splitting at every blank would also split "Site 1"
+        del scores[" "]
+    return max(scores, key=lambda separator: scores[separator])
 
 
 def _digits_read(head: list[str], separator: str) -> int:
@@ -202,6 +209,8 @@ def _numbers_are_names(row: Row, first: list[str], below: list[list[str]]) -> bo
     steps = np.diff(np.array(numbers, dtype=float))
     if len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0], atol=0):
         return True
+    if any(map(is_word, first)):
+        return False  # the word is reported with its column
     whole = [all(not set(cell) & set(".,") for cell in cells) for cells in [first, *below]]
     if not whole[0] or sum(whole[1:]) > len(below) / 10 or len(set(numbers)) < len(numbers):
         return False

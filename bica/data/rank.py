@@ -10,6 +10,7 @@ CHUNK_CELLS = 2**19
 # digits. The second stops coarse data, such as small counts, from passing for rounding error.
 LEAST_ROUNDING = 1e-5
 MOST_ROUNDING = 1e-2
+MOST_SHARED_ROUNDING = 5e-4
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,10 @@ def find_dependences(
     # Rounding to a grid adds variance step² / 12; twice that leaves room for sampling error.
     step = _grid_step(X[np.ix_(spread_sample(rows, 4096), channels)])
     rounding = np.clip(step / sd / np.sqrt(6), LEAST_ROUNDING, MOST_ROUNDING)
-    kept = _independent(correlation - np.diag(rounding**2))
+    # A reference taken in float32, whose grid is binary, gives every channel the same error.
+    is_binary = (np.frexp(step)[0] == 0.5) & (step < 1)
+    shared = np.minimum(is_binary * step / sd, MOST_SHARED_ROUNDING)
+    kept = _independent(correlation - np.diag(rounding**2) - np.outer(shared, shared))
 
     redundant = np.flatnonzero(~kept)
     slopes = np.linalg.solve(correlation[np.ix_(kept, kept)], correlation[np.ix_(kept, ~kept)])

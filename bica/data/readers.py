@@ -153,9 +153,8 @@ def _read_npy(path: Path, transpose: bool) -> pd.DataFrame:
             f"It holds {array.dtype} values of shape {array.shape}, and bica needs real "
             "numbers of shape (rows, channels)."
         )
-    array = (array.T if transpose else array).astype(float)
-    array = array.reshape(len(array), -1)
-    return pd.DataFrame(array, columns=default_names(array.shape[1]), copy=False)
+    frame = pd.DataFrame(np.array(array.T if transpose else array, dtype=float), copy=False)
+    return frame.set_axis(default_names(frame.shape[1]), axis=1)
 
 
 def _read_wav(path: Path, choices: Choices) -> FileTable:
@@ -182,14 +181,16 @@ def _read_recording(path: Path, choices: Choices) -> FileTable:
     except ImportError as error:
         raise ValueError("This format needs MNE. Install it with: pip install mne") from error
 
-    with _parsing("a recording that MNE can open"):
+    with _parsing("a recording that MNE can open"), warnings.catch_warnings(record=True) as doubts:
+        warnings.simplefilter("always", RuntimeWarning)  # such as an EDF file cut short
+        warnings.filterwarnings("ignore", "This filename")
         if path.name.lower().endswith(("epo.fif", "epo.fif.gz")):
-            recording = mne.read_epochs(path, verbose="error")
+            recording = mne.read_epochs(path, verbose="warning")
         else:
             try:
-                recording = mne.io.read_raw(path, verbose="error")
+                recording = mne.io.read_raw(path, verbose="warning")
             except TypeError:  # how MNE says that an EEGLAB file holds epochs
-                recording = mne.read_epochs_eeglab(path, verbose="error")
+                recording = mne.read_epochs_eeglab(path, verbose="warning")
         if isinstance(recording, mne.io.BaseRaw):
             recording.get_data(start=len(recording.times) - 1)  # fails if it was cut short
     picked = [recording.ch_names[i] for i in find_columns(choices.columns, recording.ch_names)]
@@ -197,7 +198,8 @@ def _read_recording(path: Path, choices: Choices) -> FileTable:
     signals = pd.DataFrame(table.values, table.index, table.names, copy=False)
     dropped = [recording.ch_names[i] for i in find_columns(choices.drop, recording.ch_names)]
     signals = signals.drop(columns=dropped, errors="ignore")
-    notes = [] if picked else list(table.notes)
+    notes = [f"MNE warns: {doubt.message}" for doubt in doubts if doubt.category is RuntimeWarning]
+    notes += [] if picked else table.notes
     if len(table.bad_rows):
         signals.iloc[table.bad_rows] = np.nan
         notes.append(f"Marked as missing the {counted(table.bad_rows, 'row')} annotated as bad.")

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bica.data.limits import MAX_SOURCES, check_shape, require_memory, rows_needed
-from bica.data.rank import Dependence, chunks, find_dependences
+from bica.data.rank import Dependence, chunks, find_dependences, spread_sample
 from bica.data.spikes import find_spikes
 from bica.data.tables import Table, as_table
-from bica.data.wording import counted, listed
+from bica.data.wording import MOST_LISTED, counted, listed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -128,7 +128,7 @@ def screen(
         If the table cannot be fitted, naming the cause and the cure.
     """
     is_count = isinstance(n_components, Integral) and not isinstance(n_components, bool)
-    if not (int(n_components or 0) >= 1 if is_count else str(n_components) in ("None", "auto")):
+    if not (int(n_components or 0) >= 1 if is_count else n_components in (None, "auto")):
         raise ValueError(
             f"n_components must be a whole number from 1 up, None or 'auto', not {n_components!r}."
         )
@@ -185,8 +185,7 @@ class _Sieve:
     def drop_rows(self, rows: np.ndarray, why: str, advice: str = "") -> None:
         if not len(rows):
             return
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-        where = listed([_Run(self.table.index, run) for run in runs], "{}")
+        where = _name_rows(self.table.index, rows)
         self.notes.append(f"Set aside {counted(rows, 'row')} {why}: {where}.{advice}")
         self.rows = np.setdiff1d(self.rows, rows, assume_unique=True)
         if len(self.rows) < rows_needed(len(self.channels)):
@@ -256,14 +255,7 @@ class _Sieve:
         if not gaps.any():
             self.find_dependent(self.rows, np.ones(len(self.channels), dtype=bool))
         else:
-            # Compare as many channels as enough rows hold together, the fullest first.
-            among = np.zeros(len(self.channels), dtype=bool)
-            complete = np.ones(len(self.rows), dtype=bool)
-            for channel in np.argsort(gaps.sum(axis=0), kind="stable"):
-                if (complete & ~gaps[:, channel]).sum() >= rows_needed(among.sum() + 1) + 5:
-                    among[channel] = True
-                    complete &= ~gaps[:, channel]
-            self.find_dependent(self.rows[complete], among)
+            self.find_dependent_among_gaps(gaps)
         if not self.dependences:
             return
         dropped = [found.channel for found in self.dependences]
@@ -277,6 +269,24 @@ class _Sieve:
             f"{counted(dropped, 'linearly dependent channel')}: {listed(causes, '({})')}."
         )
 
+    def find_dependent_among_gaps(self, gaps: np.ndarray) -> None:
+        """Compare each channel with as many of those most like it as enough rows hold together."""
+        sample = spread_sample(np.arange(len(self.rows)), 20_000)
+        gaps, rows = gaps[sample], self.rows[sample]
+        likeness = pd.DataFrame(
+            self.X[np.ix_(rows[:: len(rows) // 2000 + 1], self.channels)]
+        ).corr()
+        for first in range(len(self.channels)):
+            free = ~np.isin(self.channels, [found.channel for found in self.dependences])
+            among, complete = np.zeros_like(free), np.ones(len(rows), dtype=bool)
+            for channel in np.argsort(-likeness[first].abs().to_numpy()):
+                if free[channel] and (complete & ~gaps[:, channel]).sum() >= 2 * among.sum() + 12:
+                    among[channel] = True
+                    complete &= ~gaps[:, channel]
+            self.find_dependent(rows[complete], among)
+            if np.array_equal(among, free):
+                break
+
     def find_dependent(self, rows: np.ndarray, among: np.ndarray) -> None:
         low, high = self.extremes(rows)
         among = among & _varies(low, high)
@@ -286,11 +296,20 @@ class _Sieve:
 
     def result(self) -> Screened:
         expansion = np.eye(self.X.shape[1])
-        for found in self.dependences:
-            expansion[found.on, found.channel] = found.weights
-            self.offset[found.channel] = found.intercept
+        for found in reversed(self.dependences):  # an early one may rest on a later one
+            expansion[:, found.channel] = expansion[:, found.on] @ found.weights
+            self.offset[found.channel] = found.intercept + self.offset[found.on] @ found.weights
+        values = np.ascontiguousarray(self.X[np.ix_(self.rows, self.channels)])
+        for found in self.dependences if np.isnan(values).any() else ():
+            # A channel set aside may still hold the one value that a kept channel lacks.
+            weights, gaps = expansion[self.channels, found.channel], np.isnan(values)
+            gaps &= np.abs(weights) > 0
+            rows = np.flatnonzero(gaps.sum(axis=1) == 1)
+            gap = gaps[rows].argmax(axis=1)
+            known = np.nan_to_num(values[rows]) @ weights + self.offset[found.channel]
+            values[rows, gap] = (self.X[self.rows[rows], found.channel] - known) / weights[gap]
         return Screened(
-            values=np.ascontiguousarray(self.X[np.ix_(self.rows, self.channels)]),
+            values=values,
             rows=self.rows,
             channels=self.channels,
             channel_names=self.table.names,
@@ -307,13 +326,13 @@ def _varies(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return high - low > 16 * np.spacing(np.abs(high))
 
 
-@dataclass
-class _Run:
-    """Consecutive rows, put into words only if a note comes to list them."""
-
-    index: pd.Index
-    rows: np.ndarray
-
-    def __str__(self) -> str:
-        first, last = self.index[self.rows[[0, -1]]].tolist()
-        return f"{first}" if len(self.rows) == 1 else f"{first} to {last}"
+def _name_rows(index: pd.Index, rows: np.ndarray) -> str:
+    """Give the labels of the first few runs of consecutive rows."""
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1)[:MOST_LISTED] + 1)
+    spans = []
+    for run in runs[:MOST_LISTED]:
+        ends = index[np.unique(run[[0, -1]])].tolist()
+        parts = [end if isinstance(end, tuple) else (end,) for end in ends]
+        spans.append(" to ".join(" ".join(map(str, part)) for part in parts))
+    more = f" and {len(runs[-1]):,} more" if len(runs) > MOST_LISTED else ""
+    return ", ".join(spans) + more

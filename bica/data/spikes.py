@@ -96,18 +96,23 @@ def _unsupported(
     direction = suspects / radius[:, None]
     # A direction that keeps coming back is a sparse source, however wide the gap below it.
     # Its rows differ in angle by no more than the ordinary rows added to them explain.
-    sine = np.sqrt(np.maximum(1 - (direction @ direction.T) ** 2, 0))
+    cosine = np.abs(direction @ direction.T)
     leeway = np.minimum(usual / np.minimum.outer(radius, radius), 0.3) + 1e-6
-    left = (sine < leeway).sum(axis=1) < np.where(electrical, 10, 3)
-    while left.any():
-        reach = np.abs(direction[left] @ np.vstack([ordinary, suspects[~left]]).T)
-        tail = np.log(np.partition(reach, -TAIL_ROWS - 1)[:, -TAIL_ROWS - 1 :] + 1e-100)
+    aligned = 1 - cosine**2 < leeway**2
+    recurring = aligned.sum(axis=1) >= np.where(electrical, 10, 3)
+    # In few dimensions any two rows overlap by chance, so that spikes would shield each other.
+    vouches = aligned | recurring | (suspects.shape[1] > 4)
+    ordinary_reach = np.abs(direction @ ordinary.T)
+    ordinary_reach = np.partition(ordinary_reach, -TAIL_ROWS - 1)[:, -TAIL_ROWS - 1 :]
+    left = ~recurring
+    while True:
+        reach = np.hstack([ordinary_reach, cosine * radius * (vouches & ~left)])
+        tail = np.log(np.sort(reach)[:, -TAIL_ROWS - 1 :] + 1e-100)
         # In a power-law tail the log ratio of the top two rows is exponential, with the mean
         # that Hill's estimator gives; ten means is passed about three times in 10,000.
         hill = (tail[:, 1:] - tail[:, :1]).mean(axis=1)
         log_gap = np.clip(10 * hill, np.log(LEAST_GAP), np.log(MOST_GAP))
-        supported = np.log(radius[left]) <= tail.max(axis=1) + log_gap
+        supported = left & (np.log(radius) <= tail[:, -1] + log_gap)
         if not supported.any():
-            break
-        left[np.flatnonzero(left)[supported]] = False
-    return left
+            return left
+        left &= ~supported

@@ -55,7 +55,7 @@ def default_names(n_channels: int) -> tuple[str, ...]:
 
 def _as_floats(X: Any) -> np.ndarray:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.dtype != np.float64:
         require_memory(8 * X.size, "Converting the data to float64")
     return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
