@@ -217,7 +217,8 @@ class _Sieve:
     def drop_gaps(self, allow_missing: bool) -> None:
         if not self.gaps().any():
             return
-        self.drop_channels(self.gaps().all(axis=0), np.nan, "empty (all NaN) channel")
+        empty = np.asarray(self.gaps().all(axis=0))
+        self.drop_channels(empty, np.nan, "empty (all NaN) channel")
         self.drop_constants()  # so that a useless channel's gaps cost no rows
         self.drop_rows(self.rows[self.gaps().all(axis=1)], "with every cell missing")
         if not allow_missing:
