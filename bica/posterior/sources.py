@@ -178,9 +178,13 @@ class _Summariser:
     def __init__(self, draws: Draws, targets: Targets) -> None:
         self.targets, self.anchors = targets, _anchors(draws)
         self.origin = draws.offset.mean(axis=0)
-        maps = self._linear_maps(draws[_evenly_spaced(len(draws), LINEAR_DRAWS)])
+        chosen = _evenly_spaced(len(draws), LINEAR_DRAWS)
+        batches = np.array_split(chosen, min(20, len(chosen)))  # to bound the QR's memory
+        maps = np.concatenate([self._linear_maps(draws[batch]) for batch in batches])
         self.departures = self._linear_maps(self.anchors) - maps.mean(axis=0)
-        self.scatter = np.hstack(list(maps - maps.mean(axis=0))) / np.sqrt(len(maps))
+        maps -= maps.mean(axis=0)
+        maps /= np.sqrt(len(maps))
+        self.scatter = np.hstack(list(maps))
         self.n_targets = maps.shape[2]
 
     def _linear_maps(self, draws: Draws) -> np.ndarray:
