@@ -9,11 +9,11 @@ import numpy as np
 
 from bica.densities.em import em_steps
 from bica.densities.kernels import KernelMixture, kernel_matrix
-from bica.densities.knots import knot_counts, smooth_asinh_knots
+from bica.densities.knots import asinh_knots, knot_counts
 
 _NODES_PER_UNIT = 64.0
 _MARGIN = 8  # nodes beyond the values, which move as the unmixing does
-_KNOT_COUNTS = knot_counts(4, 64)
+_KNOT_COUNTS = knot_counts(6, 64)
 
 
 @numba.njit(cache=True, fastmath=True)
@@ -73,15 +73,18 @@ class TabulatedDensity:
         self._table = np.empty((len(even) - 1, 4))
         _bin(values, self._first, self._shares)
 
-        fits = (self._fit(*smooth_asinh_knots(ends, count), len(values)) for count in _KNOT_COUNTS)
+        fits = (self._fit(ends, count, len(values)) for count in _KNOT_COUNTS)
         self.cost, self.mixture, self._kernels = min(fits, key=lambda fit: fit[0])
         distances = self._nodes[:, None] - self.mixture.knots
         self._slopes = self._kernels * distances / self.mixture.bandwidths**2
         self.update(values)
 
     def _fit(
-        self, knots: np.ndarray, bandwidths: np.ndarray, rows: int
+        self, ends: np.ndarray, count: int, rows: int
     ) -> tuple[float, KernelMixture, np.ndarray]:
+        knots, half_gaps = asinh_knots(ends, count)
+        # Few knots mean a smooth source, whose score is steadier under wider kernels.
+        bandwidths = 2 * half_gaps * (0.6 + 3 / count)
         kernels = kernel_matrix(self._nodes, knots, bandwidths)
         weights = np.full(len(knots), 1 / len(knots))
         em_steps(kernels, self._shares, weights, 30)

@@ -46,7 +46,7 @@ def _climb(
     for taken in range(max_iter + 1):
         loss = _loss(unmixing, sources, densities, scores)
         gradient = _gradient(unmixing, sources, scores)
-        curvature = _curvature(sources, scores)
+        curvature = _curvature(scores)
         decrement = gradient * _newton(curvature, gradient)
         if white.shape[1] * (decrement + decrement.T).max() < tolerance**2:
             return unmixing, taken, True
@@ -92,10 +92,12 @@ def _gradient(unmixing: np.ndarray, sources: np.ndarray, scores: np.ndarray) -> 
     return gradient
 
 
-def _curvature(sources: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The h of each pair's Hessian [[h_ij, 1], [1, h_ji]], raised to make it positive definite."""
-    h = np.square(scores, dtype=np.float32) @ np.square(sources, dtype=np.float32).T
-    h = h.astype(float) / sources.shape[1]
+def _curvature(scores: np.ndarray) -> np.ndarray:
+    """The h of each pair's Hessian [[h_ij, 1], [1, h_ji]], raised to make it positive definite.
+
+    For independent sources h_ij is the Fisher information of source i.
+    """
+    h = np.einsum("st,st->s", scores, scores)[:, None] / scores.shape[1]
     least = (h + h.T - np.sqrt((h - h.T) ** 2 + 4)) / 2
     return h + np.maximum(_LEAST_CURVATURE - least, 0)
 

@@ -1,0 +1,28 @@
+"""AMICA, which only the benchmarks use, and a clock for fits. Needs the `benchmark` extra."""
+
+import time
+
+from threadpoolctl import threadpool_limits
+
+
+def amica(n_components=None, random_state=0):
+    """An unfitted AMICA from `amica-python`, at its defaults but silent and on one thread."""
+    import torch
+    from amica import AMICA
+
+    torch.set_num_threads(1)
+    return AMICA(n_components, random_state=random_state, verbose=0)
+
+
+def timed_fit(estimator, X):
+    """Fit on one thread, and return the estimator and the CPU seconds that it took."""
+    with threadpool_limits(1):
+        start = time.process_time()
+        estimator.fit(X)
+        return estimator, time.process_time() - start
+
+
+def run_amica(X, n_components=None, random_state=0):
+    """AMICA's mixing matrix (channels, sources) for X, and the CPU seconds of its fit."""
+    fitted, seconds = timed_fit(amica(n_components, random_state), X)
+    return fitted.mixing_, seconds
