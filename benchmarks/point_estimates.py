@@ -28,12 +28,15 @@ def thesis(options):
         "II(b)": (0.040, 0.092, 0.108),
         "II(c)": (0.025, 0.194, 0.246),
     }
-    results = study(options, ["MICA", "FastICA"], [*targets], options.runs or 200, "thesis")
-    table = quantile_table(results)
+    runs = options.runs or 200
+    table = quantile_table(study(options, ["MICA", "FastICA"], [*targets], runs, "thesis"))
     show(table)
+    # Chance alone often puts one of three such medians out of its range. FastICA is quick, so
+    # it is judged on ten times the runs.
+    steady = quantile_table(study(options, ["FastICA"], [*targets], 10 * runs, "thesis"))["50%"]
     for case, (ceiling, low, high) in targets.items():
         yield f"MICA's median on {case}", table["50%"][case, "MICA"], 0, ceiling
-        yield f"FastICA's median on {case}", table["50%"][case, "FastICA"], low, high
+        yield f"FastICA's median on {case}, {10 * runs} runs", steady[case, "FastICA"], low, high
 
 
 def bach_jordan(options):

@@ -11,8 +11,8 @@ from bica.densities.em import em_steps
 from bica.densities.kernels import KernelMixture, kernel_matrix
 from bica.densities.knots import asinh_knots, knot_counts
 
-_NODES_PER_UNIT = 64.0
-_MARGIN = 8  # nodes beyond the values, which move as the unmixing does
+_NODES_PER_UNIT = 96.0
+_MARGIN = 12  # nodes beyond the values, which move as the unmixing does
 _KNOT_COUNTS = knot_counts(6, 64)
 
 
