@@ -1,102 +1,158 @@
-"""The noisy ICA of chapter 5 of Eloyan (2010), as a generative PyMC model."""
+"""From a user's table to a PyMC model: count the sources, thin the rows, fit the pilot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
-from bica.data.screening import screen
-from bica.densities import mixture_weights
-from bica.model.pilot import Pilot, fit_pilot, noise_groups, place_knots
-from bica.model.priors import Prior, add_mixing, add_noise, match_labels
+from bica.data.screening import Screened, screen
+from bica.model.count import source_evidence
+from bica.model.gaps import gaussian_completion
+from bica.model.graph import Table, assemble
+from bica.model.pilot import Pilot, PilotFitter, near_gaussian
+from bica.model.priors import Prior
+from bica.model.serial import independent_stride
 from bica.model.settings import Hyperparameters
-import os
 
-def build_model(X, n_components=None, *, prior="normal", noise="auto", random_state=None, **hyperparameters):
-    screened = screen(X, n_components)
-    values = screened.values
-    m = n_components or values.shape[1]
-    groups = noise_groups(noise, values.std(axis=0), m)
-    pilot = fit_pilot(values, m, groups, np.random.default_rng(random_state))
-    return assemble(values, screened.kept_names, pilot, groups, prior, Hyperparameters(**hyperparameters))
+_LEAST_THINNED_ROWS = 200
+_LEAST_ROWS_PER_SOURCE = 20
 
 
-def mixture_moments(theta: Any, knots: Any, variances: Any) -> tuple[Any, Any]:
-    """The mean and sd of Gaussian mixtures along the last axis, in NumPy or PyTensor."""
-    mean = (theta * knots).sum(axis=-1)
-    return mean, ((theta * (knots**2 + variances)).sum(axis=-1) - mean**2) ** 0.5
+@dataclass(frozen=True)
+class Findings:
+    """What `build_model` learned about the data, in a form that JSON holds."""
+
+    notes: list[str] = field(default_factory=list)
+    stride: int = 1
+    inflation: float = 1.0  # of variances, by serial dependence that thinning could not remove
+    evidence: list[tuple[int, float]] = field(default_factory=list)  # of each source count tried
+    near_gaussian: list[int] = field(default_factory=list)
+    repeatability: list[float] = field(default_factory=list)
 
 
-def assemble(
-    values: np.ndarray,
-    channels: Sequence[str],
-    pilot: Pilot,
-    groups: np.ndarray,
+@dataclass(frozen=True)
+class Record:
+    """Travels with a model, as `model.record`."""
+
+    findings: Findings
+    hyper: Hyperparameters
+    builtin: list[str] | None  # the model's variables as built, unless the prior is the user's
+
+
+def build_model(
+    X: Any,
+    n_components: int | str | None = None,
+    *,
+    prior: Prior = "normal",
+    noise: str = "auto",
+    thin: int | str = "auto",
+    random_state: Any = None,
+    **hyperparameters: Any,
+) -> pm.Model:
+    """The noisy ICA model of X, for `bica.sample` or any of PyMC's samplers.
+
+    Parameters
+    ----------
+    X : array or DataFrame of shape (rows, channels), or MNE Raw or Epochs
+        NaN marks a missing cell.
+    n_components : int, None or "auto"
+        The number of sources: given, the data's rank, or chosen by the evidence.
+    prior : "normal", "lu" or callable
+        The prior on A. A callable takes a name and the shape (sources, channels) and makes a PyMC
+        distribution with them, in the data's units, for sources of unit variance. It fixes the
+        sources' order and signs, and may make hyperparameters and potentials too.
+    noise : "auto", "shared" or "channel"
+        One noise sd, or one for each channel. "auto" is the latter wherever there are three or
+        more channels and fewer sources, and otherwise one for channels of comparable scale.
+    thin : "auto" or int
+        Fit every `thin`-th row. "auto" keeps rows far enough apart to be independent.
+    random_state : int or numpy.random.Generator, optional
+        For the pilot fit.
+    **hyperparameters
+        Any field of `bica.model.settings.Hyperparameters`.
+
+    Returns
+    -------
+    pymc.Model
+        Its variables are listed in docs/model.md.
+    """
+    hyper = Hyperparameters(**hyperparameters)
+    if thin != "auto" and not (isinstance(thin, Integral) and int(thin) >= 1):
+        raise ValueError(f"thin must be 'auto' or a whole number from 1 up, not {thin!r}.")
+    data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
+    fitter = PilotFitter(data.values, noise, np.random.default_rng(random_state))
+    rank = data.values.shape[1]
+    m = rank if n_components in (None, "auto") else int(n_components)  # type: ignore[arg-type]
+
+    evidence: dict[int, float] = {}
+    if n_components == "auto":
+        # Counting needs the stride before there is a pilot; principal components stand in.
+        values, vectors = np.linalg.eigh(fitter.covariance / np.outer(fitter.scale, fitter.scale))
+        leading = (vectors / np.sqrt(values))[:, -8:] / fitter.scale[:, None]
+        evidence = source_evidence(fitter, _stride(thin, fitter.completed @ leading, rank)[0])
+        m = max(evidence, key=evidence.__getitem__)
+    pilot = fitter.fit(m)
+    stride, inflation = _stride(thin, pilot.sources(fitter.completed), rank)
+
+    kept = slice(None, None, stride)
+    table = Table(data.values[kept], fitter.completed[kept], data.rows[kept], data.kept_names)
+    model = assemble(table, pilot, fitter.noise_groups(m), prior, hyper)
+    pilot = _stored_pilot(model_data(model))  # relabelled, under a user's prior
+    findings = Findings(
+        notes=list(data.notes),
+        stride=stride,
+        inflation=inflation,
+        evidence=list(evidence.items()),
+        near_gaussian=np.flatnonzero(near_gaussian(pilot.sources(fitter.fullest(m, kept)))).tolist(),
+        repeatability=fitter.repeatability(pilot, stride).tolist(),
+    )
+    return with_record(model, findings, prior, hyper)
+
+
+def rebuild_model(
+    data: Screened,
+    constants: Mapping[str, np.ndarray],
     prior: Prior,
     hyper: Hyperparameters,
+    findings: Findings,
 ) -> pm.Model:
-    """The model for checked data and a given pilot fit."""
-    rows, m = len(values), len(pilot.mixing)
-    coords = {"row": np.arange(rows), "source": np.arange(m), "channel": list(channels)}
-    with pm.Model(coords=coords) as model:
-        mixing = add_mixing("A" if hyper.standardize else "A_raw", prior, pilot, hyper)
-        if callable(prior):
-            pilot = match_labels(mixing, pilot)
-        sigma = add_noise(groups, pilot, hyper)
+    """The model of an earlier fit, from the constants stored with its draws."""
+    kept = slice(None, None, findings.stride)
+    completed = gaussian_completion(data.values)[0]
+    table = Table(data.values[kept], completed[kept], data.rows[kept], data.kept_names)
+    hyper = replace(
+        hyper,
+        knots=constants["raw_knots"],
+        bandwidth=constants["raw_bandwidth"],
+        concentration=float(constants["concentration"]),
+    )
+    groups = constants["noise_group"].astype(int)
+    model = assemble(table, _stored_pilot(constants), groups, prior, hyper)
+    return with_record(model, findings, prior, hyper)
 
-        pilot_sources = pilot.sources(values)
-        grid, widths = place_knots(pilot_sources, hyper)
-        model.add_coord("knot", np.arange(grid.shape[1]))
-        by_knot = ("source", "knot")
-        raw_knots = pm.Data("raw_knots", grid, dims=by_knot)
-        variances = pm.Data("raw_bandwidth", widths, dims=by_knot) ** 2
-        alpha = pm.Data("concentration", float(hyper.concentration))
-        theta = pm.Dirichlet("theta", alpha * pt.ones_like(raw_knots), dims=by_knot)
-        if hyper.standardize:
-            smoothing = pm.Exponential("smoothing", 1.0, dims="source")
-            variances = variances + smoothing[:, None]
-        location, spread = mixture_moments(theta, raw_knots, variances)
-        knots = pm.Deterministic(
-            "knots", (raw_knots - location[:, None]) / spread[:, None], dims=by_knot
-        )
-        bandwidth = pm.Deterministic("bandwidth", variances**0.5 / spread[:, None], dims=by_knot)
 
-        centre = pm.Data("pilot_centre", pilot.centre, dims="channel")
-        scale = pm.Data("pilot_scale", pilot.scale, dims="channel")
-        unmixing = pm.Data("pilot_unmixing", pilot.unmixing.T, dims=("source", "channel")).T
-        if hyper.standardize:
-            A, mean = mixing, pm.Normal("mean", centre, scale, dims="channel")
-        else:
-            A = pm.Deterministic("A", spread[:, None] * mixing, dims=("source", "channel"))
-            mean = pm.Deterministic("mean", location @ mixing, dims="channel")
-        S = pm.NormalMixture("S", w=theta, mu=knots, sigma=bandwidth, dims=("row", "source"))
-        pm.Normal("X", mean + S @ A, sigma, observed=values, dims=("row", "channel"))
-
-        if hyper.standardize:
-            # Standardising leaves a source free to slide and stretch along its knots. This ties
-            # the knots to where the pilot saw the rows; it says next to nothing about A.
-            raw = A / spread[:, None]
-            stretch = 0.5 * pt.log(((raw @ unmixing) ** 2).sum(axis=1))
-            shift = (mean - location @ raw - centre) @ unmixing
-            model.add_coord("tie", ["stretch", "shift"])
-            slack = pm.Data("frame_sd", float(os.environ.get("FR", 1)) * rows**-0.5)
-            ties = pt.stack([stretch, shift])
-            pm.Normal("frame", ties, slack, observed=np.zeros((2, m)), dims=("tie", "source"))
-
-    blur = ((pilot.sigma[:, None] * pilot.unmixing) ** 2).sum(axis=0)
-    extra = widths.min(axis=1) ** 2 * hyper.standardize
-    blurred = np.sqrt(widths**2 + (blur + extra)[:, None])
-    weights = np.array([*map(mixture_weights, pilot_sources.T, grid, blurred)]) + 0.5 / rows
-    weights /= weights.sum(axis=1, keepdims=True)
-    location, spread = mixture_moments(weights, grid, widths**2 + extra[:, None])
-    model.set_initval(theta, weights)
-    model.set_initval(S, (pilot_sources - location) / spread)
-    if hyper.standardize:
-        model.set_initval(A, pilot.mixing * spread[:, None])
-        model.set_initval(mean, pilot.centre + location @ pilot.mixing)
-        model.set_initval(smoothing, extra)
-    else:
-        model.set_initval(mixing, pilot.mixing)
+def with_record(
+    model: pm.Model, findings: Findings, prior: Prior, hyper: Hyperparameters
+) -> pm.Model:
+    model.record = Record(findings, hyper, None if callable(prior) else list(model.named_vars))
     return model
+
+
+def model_data(model: pm.Model) -> dict[str, np.ndarray]:
+    return {variable.name: variable.get_value() for variable in model.data_vars}
+
+
+def _stored_pilot(constants: Mapping[str, np.ndarray]) -> Pilot:
+    return Pilot(*(constants[f"pilot_{item.name}"] for item in fields(Pilot)))
+
+
+def _stride(thin: int | str, sources: np.ndarray, channels: int) -> tuple[int, float]:
+    least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_SOURCE * sources.shape[1], 4 * channels)
+    if thin == "auto":
+        return independent_stride(sources, least)
+    if len(sources) // int(thin) < channels + 2:
+        raise ValueError(f"thin={thin} leaves too few of the {len(sources):,} rows. Lower it.")
+    return int(thin), 1.0

@@ -10,11 +10,11 @@ from pytensor.graph import Op
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
 # PyTensor's disk cache cannot see an edit to the kernel: raise this with any such edit.
-_KERNEL_VERSION = 1
+_KERNEL_VERSION = 2
 
 
 @numba.njit(cache=True, error_model="numpy")
-def _log_density(A: np.ndarray, sd: Any, shape: Any, rate: Any) -> tuple[np.ndarray, np.ndarray]:
+def lu_log_density(A: np.ndarray, sd: float, shape: float, rate: float) -> tuple[float, np.ndarray]:
     """log p(L, U) - sum_j (m - j) log |u_jj| without its constant, and the gradient in A."""
     m, n = A.shape
     packed, gradient = np.empty((m, n)), np.empty((m, n))
@@ -31,11 +31,11 @@ def _log_density(A: np.ndarray, sd: Any, shape: Any, rate: Any) -> tuple[np.ndar
         for k in range(n):
             entry = packed[j, k]
             if j == k:
-                power = shape.item() - m + j
-                value += power * math.log(abs(entry)) - rate.item() * abs(entry)
-                gradient[j, j] = power / entry - math.copysign(rate.item(), entry)
+                power = shape - m + j
+                value += power * math.log(abs(entry)) - rate * abs(entry)
+                gradient[j, j] = power / entry - math.copysign(rate, entry)
             else:
-                gradient[j, k] = -entry / sd.item() ** 2
+                gradient[j, k] = -entry / sd ** 2
                 value += 0.5 * entry * gradient[j, k]
     for j in range(m - 1, -1, -1):  # the elimination, backwards
         for i in range(j + 1, m):
@@ -44,6 +44,12 @@ def _log_density(A: np.ndarray, sd: Any, shape: Any, rate: Any) -> tuple[np.ndar
                 gradient[j, k] -= gradient[i, k] * packed[i, j]
             gradient[i, j] /= packed[j, j]
             gradient[j, j] -= gradient[i, j] * packed[i, j]
+    return value, gradient
+
+
+@numba.njit(cache=True)
+def _on_arrays(A: np.ndarray, sd: Any, shape: Any, rate: Any) -> tuple[np.ndarray, np.ndarray]:
+    value, gradient = lu_log_density(A, sd.item(), shape.item(), rate.item())
     return np.asarray(value), gradient
 
 
@@ -53,7 +59,7 @@ class _LogDensity(Op):
     otypes = [pt.dscalar, pt.dmatrix]  # noqa: RUF012
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = _log_density(*map(np.asarray, inputs))
+        outputs[0][0], outputs[1][0] = _on_arrays(*map(np.asarray, inputs))
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         return [cotangents[0] * outputs[1], *(fixed.zeros_like() for fixed in inputs[1:])]
@@ -63,7 +69,7 @@ class _LogDensity(Op):
 
 @register_funcify_default_op_cache_key(_LogDensity)
 def _funcify(op: Op, **_: Any) -> tuple[Any, int]:
-    return _log_density, _KERNEL_VERSION
+    return _on_arrays, _KERNEL_VERSION
 
 
 def lu_logp(A: Any, scale: Any, rows: Any, columns: Any, sd: Any, shape: Any, rate: Any) -> Any:

@@ -4,101 +4,116 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bica.densities import asinh_knots
+from bica.densities.table import TabulatedDensity
 from bica.mica import fit_mica
-from bica.model.factors import fit_factors
-from bica.model.settings import Hyperparameters
+from bica.model.factors import Factors, fit_factors
+from bica.model.gaps import gaussian_completion
 
 # Channels whose sds differ by this factor, with none between, are taken to be in other units.
 _UNIT_GAP = 30
-# The bandwidth in the densest stretch of knots, over their gap. Learned smoothing adds to it.
-# It is narrow because a source is never sharper than it, and sigma would make up the difference.
-import os
-_LEAST_BANDWIDTH = float(os.environ.get("GAM", 0.3))
+_MOST_ROWS = 60_000
+_ROWS_PER_SOURCE = 60
 
 
 @dataclass(frozen=True)
 class Pilot:
-    """All in the data's units. `(x - centre) @ unmixing` has unit variance, noise included."""
+    """All in the data's units. `(x - centre) @ unmixing.T` has unit variance, noise included."""
 
     centre: np.ndarray
     scale: np.ndarray
     mixing: np.ndarray  # (source, channel)
-    unmixing: np.ndarray  # (channel, source)
+    unmixing: np.ndarray  # (source, channel)
     sigma: np.ndarray  # of each channel
 
     def sources(self, values: np.ndarray) -> np.ndarray:
-        return (values - self.centre) @ self.unmixing
+        return values @ self.unmixing.T - self.unmixing @ self.centre
 
     def relabelled(self, order: np.ndarray, signs: np.ndarray) -> "Pilot":
-        return replace(
-            self,
-            mixing=self.mixing[order] * signs[:, None],
-            unmixing=self.unmixing[:, order] * signs,
-        )
+        mixing, unmixing = (x[order] * signs[:, None] for x in (self.mixing, self.unmixing))
+        return replace(self, mixing=mixing, unmixing=unmixing)
 
 
-def noise_groups(noise: str, scale: np.ndarray, sources: int) -> np.ndarray:
-    """For each channel, the number of the noise sd that it uses."""
-    if noise not in ("auto", "shared", "channel"):
-        raise ValueError(f"noise must be 'auto', 'shared' or 'channel', not {noise!r}.")
-    channels = len(scale)
-    if noise == "channel" or (noise == "auto" and channels > max(sources, 2)):
-        return np.arange(channels)
-    if noise == "shared":
-        return np.zeros(channels, dtype=int)
-    order = np.argsort(scale)
-    groups = np.empty(channels, dtype=int)
-    groups[order] = np.cumsum([0, *(scale[order][1:] > _UNIT_GAP * scale[order][:-1])])
-    return groups
+class PilotFitter:
+    """Fits pilots to one table, which may have gaps."""
+
+    def __init__(self, values: np.ndarray, noise: str, rng: np.random.Generator) -> None:
+        if noise not in ("auto", "shared", "channel"):
+            raise ValueError(f"noise must be 'auto', 'shared' or 'channel', not {noise!r}.")
+        self.noise, self.rng = noise, rng
+        self.missing = np.isnan(values).sum(axis=1)
+        self.completed, self.centre, self.covariance = gaussian_completion(values)
+        self.scale = np.sqrt(np.diag(self.covariance))
+
+    def noise_groups(self, sources: int) -> np.ndarray:
+        """For each channel, the number of the noise sd that it uses."""
+        scale, channels = self.scale, len(self.scale)
+        if self.noise == "channel" or (self.noise == "auto" and channels > max(sources, 2)):
+            return np.arange(channels)
+        groups = np.zeros(channels, dtype=int)
+        if self.noise == "auto":
+            order = np.argsort(scale)
+            groups[order[1:]] = np.cumsum(scale[order][1:] > _UNIT_GAP * scale[order][:-1])
+        return groups
+
+    def factors(self, sources: int) -> Factors:
+        return fit_factors(self.covariance, sources, self.noise_groups(sources))
+
+    def fullest(self, sources: int, rows: slice) -> np.ndarray:
+        """Enough of those rows, taking first the ones with fewest gaps, which distort a density."""
+        missing = self.missing[rows]
+        allowed = np.sort(missing)[min(_ROWS_PER_SOURCE * sources, len(missing) - 1)]
+        chosen = np.flatnonzero(missing <= max(allowed, (len(self.scale) - sources) // 2))
+        return self.completed[rows][chosen[:: -(-len(chosen) // _MOST_ROWS)]]
+
+    def fit(self, sources: int, rows: slice = slice(None)) -> Pilot:
+        values, centre, scale = self.fullest(sources, rows), self.centre, self.scale
+        if sources == len(scale):
+            mixing, unmixing = fit_mica(values, sources, self.rng)
+            # The data only bound sigma here. Start where it blurs no source by more than a tenth.
+            groups = self.noise_groups(sources)
+            sigma = group_scale(scale, groups)[groups]
+            sigma = 0.1 * sigma / np.linalg.norm(unmixing * sigma, axis=1).max()
+            return Pilot(centre, scale, mixing.T, unmixing, sigma)
+        loadings, noise, _ = self.factors(sources)
+        weighted = loadings / noise
+        to_factors = np.linalg.solve(weighted @ loadings.T, weighted)
+        mixing, unmixing = fit_mica((values - centre) @ to_factors.T, sources, self.rng)
+        return Pilot(centre, scale, mixing.T @ loadings, unmixing @ to_factors, np.sqrt(noise))
+
+    def repeatability(self, pilot: Pilot, stride: int) -> np.ndarray:
+        """Each source's least correlation with its match in two fits from other starts.
+
+        Chains start near the pilot, so they alone would not reveal a second optimum. Where rows
+        are thinned, these fits use rows that the chains do not.
+        """
+        m = len(pilot.mixing)
+        least = np.ones(m)
+        for offset in (stride // 3, 2 * stride // 3) if m > 2 else ():
+            other = self.fit(m, slice(offset, None, stride)).unmixing
+            both = np.vstack([pilot.unmixing, other])
+            covariance = both @ self.covariance @ both.T
+            sd = np.sqrt(np.diag(covariance))
+            least = np.minimum(least, np.abs(covariance / sd / sd[:, None])[:m, m:].max(axis=1))
+        return least
 
 
 def group_scale(scale: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The sd of each noise group's quietest channel, which its noise cannot exceed."""
+    """The least of `scale` in each noise group: noise cannot exceed the quietest channel's sd."""
     return np.array([scale[groups == group].min() for group in range(groups.max() + 1)])
 
 
-def fit_pilot(
-    values: np.ndarray, sources: int, groups: np.ndarray, rng: np.random.Generator
-) -> Pilot:
-    centre, scale = values.mean(axis=0), values.std(axis=0)
-    if sources == len(scale):
-        mixing, components = fit_mica(values, sources, rng)
-        # The data only bound sigma here. Start where it blurs no source by more than a tenth.
-        sigma = group_scale(scale, groups)[groups]
-        sigma = 0.1 * sigma / np.linalg.norm(components * sigma, axis=1).max()
-        return Pilot(centre, scale, mixing.T, components.T, sigma)
-    loadings, noise, _ = fit_factors(np.cov(values.T, bias=True), sources, groups)
-    weighted = loadings / noise
-    to_factors = np.linalg.solve(weighted @ loadings.T, weighted).T
-    mixing, components = fit_mica((values - centre) @ to_factors, sources, rng)
-    return Pilot(centre, scale, mixing.T @ loadings, to_factors @ components.T, np.sqrt(noise))
+def negentropies(sources: np.ndarray) -> np.ndarray:
+    """How much better than a Gaussian a mixture fits each column, in nats a row, after AIC."""
+    standard = np.ascontiguousarray(((sources - sources.mean(axis=0)) / sources.std(axis=0)).T)
+    return np.log(2 * np.pi * np.e) / 2 - np.array([TabulatedDensity(s).cost for s in standard])
 
 
-def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
-    """Each source's knots and bandwidths: the user's, or else covering every row of the pilot."""
-    rows, m = sources.shape
-    if np.ndim(hyper.knots) == 0:
-        default = np.clip(round(2 * rows ** (1 / 3)), 12, 28)
-        count = int(default if hyper.knots is None else hyper.knots)  # type: ignore[arg-type]
-        if count < 2:
-            raise ValueError(f"A source needs at least 2 knots, not {count}.")
-        # A source that is mostly quiet needs its knots crowded towards zero.
-        spreads = np.clip(3 * np.median(np.abs(sources), axis=0), 0.02, 2)
-        placed = [asinh_knots(s, count, c) for s, c in zip(sources.T, spreads, strict=True)]
-        knots = np.array([place for place, _ in placed])
-    else:
-        knots = np.array(hyper.knots, dtype=float, ndmin=2)
-        if len(knots) not in (1, m) or knots.shape[1] < 2 or not (np.diff(knots) > 0).all():
-            raise ValueError(f"knots must be a rising row of 2 or more for each of {m} sources.")
-        knots = np.broadcast_to(knots, (m, knots.shape[1])).copy()
-    if hyper.bandwidth is not None:
-        bandwidth = np.asarray(hyper.bandwidth, dtype=float)
-        if not (bandwidth > 0).all():
-            raise ValueError("bandwidth must be positive.")
-        return knots, np.broadcast_to(bandwidth, knots.shape).copy()
-    gaps = np.gradient(knots, axis=1)
-    if not hyper.standardize:
-        return knots, 2 * gaps / 3  # section 5.1.3
-    least = gaps.min(axis=1, keepdims=True)
-    return knots, np.sqrt((gaps**2 - least**2) / 4 + (_LEAST_BANDWIDTH * least) ** 2)
+def near_gaussian(sources: np.ndarray) -> np.ndarray:
+    """Which sources belong to a subspace that looks Gaussian, where any rotation fits as well.
+
+    ICA finds the least Gaussian directions, so chance gains grow with the subspace's dimension.
+    """
+    gains = len(sources) * negentropies(sources)
+    sizes = np.arange(1, len(gains) + 1)
+    size = sizes[np.sort(gains) < 3 + 1.5 * sizes].max(initial=0)
+    return (np.argsort(np.argsort(gains)) < size) & (size > 1)

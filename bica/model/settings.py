@@ -18,6 +18,8 @@ class Hyperparameters:
         The kernels' sd, broadcast to (sources, knots). By default it follows the knots' gaps.
     concentration : float
         The Dirichlet parameter alpha of the weights. Small values let a source have gaps.
+    smoothing_shape : float
+        Shape of the gamma prior, of rate 1, on the variance that is added to a source's kernels.
     standardize : bool
         Learn an offset and each source's smoothing, and give each source mean 0 and variance 1
         (5.6). False gives the model of the appendices, where only the knots fix the scale.
@@ -42,7 +44,8 @@ class Hyperparameters:
 
     knots: int | ArrayLike | None = None
     bandwidth: ArrayLike | None = None
-    concentration: float = 0.15
+    concentration: float = 0.04
+    smoothing_shape: float = 1.0
     standardize: bool = True
     noise_variance: tuple[float, float] | None = None
     channel_scale: ArrayLike | None = None
@@ -55,6 +58,7 @@ class Hyperparameters:
     def __post_init__(self) -> None:
         positive = {
             "concentration": (self.concentration,),
+            "smoothing_shape": (self.smoothing_shape,),
             "noise_variance": self.noise_variance or (),
             "mixing_variance": self.mixing_variance,
             "lu_sd": (self.lu_sd,),

@@ -1,120 +1,183 @@
 """One Markov chain: its state, its warm-up and its sweeps."""
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import special_ortho_group
 
 from bica.sampler import curvature
-from bica.sampler.moves import STATISTICS, Mass, Pace, run_sweeps
+from bica.sampler.imputation import Imputer
+from bica.sampler.moves import STATISTICS, Pace, evaluate_batch, run_sweeps
 from bica.sampler.problem import Problem
 from bica.sampler.tables import table_resolution
-from bica.sampler.tiles import make_rows, update_cross
+from bica.sampler.tiles import make_rows, untiled, update_cross
 
 _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
-_MOST_LEAPS = int(os.environ.get("ML", 40))
-DUR = float(os.environ.get("DUR", 1.4))
-SOFT = float(os.environ.get("SOFT", 2))
+# Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
+_WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
+_MOST_LEAPS = 48
+_DURATION = 1.5  # near a quarter of a period, for a standard normal coordinate
+_TURN = 1.8
+_SOFTNESS = 2.0
+FIX = 0
 
 class Sweeps(NamedTuple):
+    """One row for each sweep."""
+
     positions: np.ndarray
     draws: np.ndarray
     statistics: np.ndarray
 
 
+def default_tune(problem: Problem) -> int:
+    return 150 if problem.size < 1000 else 80
+
+
 class Chain:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng = problem, rng
-        count, m = len(problem.values), len(problem.target.knots)
+        count, m = problem.count, len(problem.target.knots)
         x = problem.pilot_rows
         self.rows = make_rows(x, x[:, :m], rng.standard_normal((count, m), np.float32), np.ones(m))
         self.target = problem.target._replace(softness=np.full(m, count**-0.5))
         self.position = problem.position(problem.start, problem.prior.start, self.target.softness)
-        self.pace = Pace(np.array([0.3, 0.7]), DUR, _MOST_LEAPS, 0.0)
+        self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, turn=0.0, gain=0.0)
         self.blocks = curvature.coordinate_blocks(problem)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in self.blocks]
-        self.mass: Mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)
-        self._resolve_tables(self.position[None], np.zeros((1, m)))
+        self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)
+        self._resolve_tables(np.zeros((1, m)))
+        self.imputer = None
+        if problem.gaps is not None:
+            self.imputer = Imputer(problem.gaps, self.target.basis, self.rows)
+            self.imputer.fit(*problem.raw_parameters(self.position))
+            self.imputer.place(self.imputer.propose(rng, afresh=True))
+
+    def evaluate(self) -> tuple[float, np.ndarray]:
+        """The log density and its gradient here. Also brings the rows' outputs up to date."""
+        values, gradients = evaluate_batch(
+            self.position[None], self.target, self.rows, self.rows.cross[None], self.problem.prior.function
+        )
+        return values[0], gradients[0]
 
     def sweep(self, count: int, pace: Pace | None = None, totals: np.ndarray = _NO_TALLY) -> Sweeps:
         widths = (self.problem.size, self.problem.draw_size, len(STATISTICS))
         result = Sweeps(*(np.empty((count, width)) for width in widths))
-        run_sweeps(
-            self.position,
-            self.target,
-            self.rows,
-            self.problem.prior.function,
-            self.mass,
-            pace or self.pace,
-            self.rng,
-            *result,
-            totals,
-        )
+        state = (self.position, self.target, self.rows, self.problem.prior.function, self.mass)
+        if self.imputer is None:
+            run_sweeps(*state, pace or self.pace, self.rng, *result, totals)
+            return result
+        for at in range(count):
+            self._impute(self.imputer)
+            run_sweeps(*state, pace or self.pace, self.rng, *(x[at : at + 1] for x in result), totals)
         return result
 
+    def draw_sources(self, parameters: dict[str, np.ndarray]) -> np.ndarray:
+        """The raw sources given the rest of the state: v is s plus noise of variance lambda."""
+        self.evaluate()
+        rows, target, m = self.rows, self.target, len(self.target.knots)
+        v = untiled(rows.tiles[:, -2 * m : -m] + rows.shifts, self.problem.count)[:, :, None]
+        prior = target.kernel_variances + parameters.get("smoothing", np.zeros(m))[:, None]
+        total = prior + rows.moved[:, None]
+        with np.errstate(divide="ignore"):
+            odds = np.log(parameters["theta"] / total**0.5) - 0.5 * (v - target.knots) ** 2 / total
+        labels = (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=2)
+        knot, share = target.knots[range(m), labels], (prior / total)[range(m), labels]
+        return self.rng.normal(knot + share * (v[:, :, 0] - knot), np.sqrt(share * rows.moved))
+
     def warm_up(self, sweeps: int) -> Iterator[int]:
-        """Adapt over windows that grow, yielding the number of sweeps in each."""
-        problem = self.problem
-        self.position[problem.index["s"]] *= np.exp(self.rng.uniform(-0.5, 0.5))
+        """Disperse the start, then adapt over growing windows, yielding the sweeps in each."""
+        if not np.isfinite(self.evaluate()[0]):
+            raise ValueError(
+                "The prior gives no density to the pilot's estimate of A, in any order and signs. "
+                "Use a prior that allows it, or give a start with `model.set_initval`."
+            )
         self._adapt(3, self.pace._replace(most_leaps=0, gain=0.5), memory=0)
-        variances = curvature.mass_variances(self.mass, problem.size)
-        Z = problem.index["Z"]
-        off = Z[~np.eye(*Z.shape, dtype=bool)]
-        self.position[off] += 2 * np.sqrt(variances[off]) * self.rng.standard_normal(len(off))
-        windows = np.diff(np.ceil(sweeps * np.array([0, 0.04, 0.1, 0.2, 0.4, 0.75, 1])).astype(int))
-        for at, count in enumerate(windows[:-1]):
-            if count:
-                leaps = _MOST_LEAPS if at > 1 else 12
-                self._adapt(count, self.pace._replace(gain=(0.8, 0.6, 0.4, 0.3, 0.2)[at], most_leaps=leaps), memory=0.3 * (at > 2))
+        self._disperse()
+        done = 0
+        for share, gain, most_leaps in _WINDOWS:
+            if count := int(np.ceil(share * sweeps)) - done:
+                pace = self.pace._replace(gain=gain, most_leaps=most_leaps)
+                self._adapt(count, pace, memory=0.3 if share > 0.2 else 0)
+                done += count
+                yield count
+        if count := sweeps - done:
+            steps = self.sweep(count, self.pace._replace(gain=0.15)).statistics[count // 3 :]
+            self.pace.steps[0] = np.exp(np.log(steps[:, [*STATISTICS].index("step_size")]).mean())
             yield count
-        if windows[-1]:
-            steps = self.sweep(windows[-1], self.pace._replace(gain=0.15)).statistics[:, 4]
-            self.pace.steps[0] = np.exp(np.log(steps[len(steps) // 3:]).mean())
-        yield windows[-1]
+
+    def _disperse(self) -> None:
+        """Start about two posterior sds from the pilot, and anywhere in a Gaussian subspace."""
+        problem, start = self.problem, self.position.copy()
+        Z, s, t = (problem.index[name] for name in "Zst")
+        noise = problem.source_noise(start)
+        across = Z[~np.eye(*Z.shape, dtype=bool)]
+        sd = np.sqrt(curvature.mass_variances(self.mass, problem.size))
+        self.position[across] += 2 * np.minimum(sd[across], 0.1) * self.rng.standard_normal(len(across))
+        self.position[s] *= np.exp(np.minimum(2 * sd[s] / start[s], 0.7) * self.rng.uniform(-1, 1, len(s)))
+        if problem.as_built and (free := problem.findings.near_gaussian):
+            rotation = special_ortho_group.rvs(len(free), random_state=self.rng)
+            self.position[Z[free]] = rotation @ self.position[Z[free]]
+        self.position[t] += problem.source_noise(self.position) - noise
+        if not np.isfinite(self.evaluate()[0]):  # outside a user's prior
+            self.position = start
+
+    def _impute(self, imputer: Imputer) -> None:
+        parameters, current = self.problem.raw_parameters(self.position), imputer.x
+        self.evaluate()
+        hurdles = imputer.log_ratios(*parameters) - self.rng.exponential(size=len(current))
+        imputer.place(imputer.propose(self.rng))
+        self.evaluate()
+        accepted = imputer.log_ratios(*parameters) > hurdles
+        imputer.place(np.where(accepted[:, None], imputer.x, current))
 
     def _adapt(self, count: int, pace: Pace, memory: float) -> None:
+        """Sweep, then refit the guide, the tables, the mass matrix and the pace to those sweeps."""
         problem, index = self.problem, self.problem.index
         totals = np.zeros((3, *self.rows.shifts.shape), np.float32)
         window = self.sweep(count, pace, totals)
-        positions = window.positions[count // 4 :]
-        smoothing = window.draws[count // 4 :, index["t"]]
+        positions, smoothing = window.positions[count // 4 :], window.draws[count // 4 :, index["t"]]
         self._fit_guide(totals / count)
-        self._resolve_tables(positions, smoothing)
+        self._resolve_tables(smoothing)
+        if self.imputer is not None:
+            self.imputer.fit(*problem.raw_parameters(positions.mean(axis=0)))
         if self.target.standardize:
-            softness = SOFT * self.rows.guide_variance * (2 / len(problem.values)) ** 0.5
+            # The standard error of a variance of V, which is how finely the data measure t.
+            softness = _SOFTNESS * self.rows.guide_variance * (2 / problem.count) ** 0.5
             self.target = self.target._replace(softness=softness)
             problem.set_smoothing(positions, smoothing, softness)
             self.position = positions[-1].copy()
         self.sweep(2, pace._replace(most_leaps=0))  # u has a new meaning under a new guide
 
         arguments = (problem, self.target, self.rows, self.blocks, positions)
+        parts = (curvature.fisher_information(*arguments), curvature.prior_curvature(*arguments))
         self.curvatures = [
             memory * old + (1 - memory) * (fisher + prior)
-            for old, fisher, prior in zip(
-                self.curvatures,
-                curvature.fisher_information(*arguments),
-                curvature.prior_curvature(*arguments),
-                strict=True,
-            )
+            for old, fisher, prior in zip(self.curvatures, *parts, strict=True)
         ]
         self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)
-        ratios = positions.var(axis=0) / (curvature.mass_variances(self.mass, problem.size) + 1e-300)
-        self.ratios = ratios
-        slowest = max(1, ratios[index["s"]].mean(), ratios[index["Z"]].mean())
-        self.pace = self.pace._replace(duration=DUR * slowest**0.5)
+
+        # A trajectory must cross the posterior of A and sigma, which may be wider than the
+        # curvature suggests. Leapfrog's error in u grows as the fourth power of u's speed.
+        variances = curvature.mass_variances(self.mass, problem.size)
+        widths = [np.mean(positions[:, index[x]].var(axis=0) / variances[index[x]]) for x in "Zs"]
+        self.coupling = coupling = float(((self.rows.L @ self.rows.slopes) ** 2).sum())
+        self.widths = widths
+        self.pace = self.pace._replace(
+            duration=FIX or _DURATION * float(max(1, *widths)) ** 0.5,
+            turn=min(1.0, _TURN * max(coupling, 1) ** -0.25),
+        )
 
     def _fit_guide(self, means: np.ndarray) -> None:
         """Choose V and a so that, on average, a row's log weight has no slope or curvature in v."""
-        rows = self.rows
+        rows, m = self.rows, len(self.target.knots)
         shifts, scores, squares = means
-        m = len(rows.guide_variance)
-        information = squares.sum(axis=(0, 2), dtype=float) / rows.counts.sum()
+        information = squares.sum(axis=(0, 2), dtype=float) / self.problem.count
         rows.guide_variance[:] = 1 / np.maximum(information, 1)
         rows.tiles[:, -2 * m : -m] += shifts + rows.guide_variance[:, None] * scores
         update_cross(rows)
 
-    def _resolve_tables(self, positions: np.ndarray, smoothing: np.ndarray) -> None:
+    def _resolve_tables(self, smoothing: np.ndarray) -> None:
         variances = self.target.kernel_variances + 0.5 * smoothing.min(axis=0)[:, None]
-        core, bits = table_resolution(self.target.knots, variances**0.5, len(self.problem.values))
+        core, bits = table_resolution(self.target.knots, variances**0.5, self.problem.count)
         self.rows.core[:], self.rows.bits[:] = core, bits

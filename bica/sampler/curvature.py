@@ -1,6 +1,5 @@
 """The mass matrix: the posterior's curvature given u, averaged over warm-up."""
 
-import os
 import numpy as np
 
 from bica.sampler.likelihood import Rows
@@ -9,10 +8,10 @@ from bica.sampler.problem import Problem
 from bica.sampler.target import Target
 from bica.sampler.tiles import no_rows, row_groups
 
-_LARGEST_DENSE = int(os.environ.get("DENSE", 300))
+_LARGEST_DENSE = 300
 _GROUPS = 64
-_SAMPLES_PER_COORDINATE = float(os.environ.get("SPC", 4))
-RF = float(os.environ.get("RF", 1))
+_SAMPLES_PER_COORDINATE = 4
+RF = 1
 
 def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
     """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
@@ -58,12 +57,11 @@ def prior_curvature(
     """The curvature of all but the likelihood.
 
     It comes from differences of the gradient, one coordinate of every block at a time, and from
-    formulas in r, where the curvature at one point says little about the next.
+    formulas in r and t, where the curvature at one point says little about the next.
     """
     index, position = problem.index, positions[-1]
     nudge = np.full(problem.size, 0.3 / target.radial_precision**0.5)
     nudge[index["s"]] = 0.02 * position[index["s"]]
-    nudge[index["t"]] = 0.3 * target.softness
     nudge[index["hyper"]] = 0.1
     weights = np.isin(np.arange(problem.size), index["r"])
     smooth = ~weights
@@ -73,9 +71,7 @@ def prior_curvature(
     for probe, (at, k) in zip(probes, columns, strict=False):
         probe[blocks[at][:, k]] += nudge[blocks[at][:, k]]
     empty, crosses = no_rows(rows, len(probes))
-    # A wall of infinite softness leaves out t, whose curvature the likelihood outweighs.
-    flat = target._replace(softness=target.softness)
-    values, gradients = evaluate_batch(probes, flat, empty, crosses, problem.prior.function)
+    values, gradients = evaluate_batch(probes, target, empty, crosses, problem.prior.function)
     changes = np.where(np.isfinite(values)[:, None], gradients[-1] - gradients, 0) * smooth
 
     curvatures = [np.zeros((*block.shape, block.shape[1])) for block in blocks]

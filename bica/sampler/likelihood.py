@@ -45,6 +45,8 @@ class Rows(NamedTuple):
     bits: Integers
     shifts: Singles  # output (tile, source, row): v - a
     slopes: Singles  # output, likewise: the slope of the log weight in v
+    L: Singles  # output
+    moved: Floats  # output: lambda
     log_weights: Floats  # output (tile, row): log prod_j g_j(v_j) / N(v_j; a_j, V_j)
 
 
@@ -198,6 +200,7 @@ def source_terms(
         for k in range(m):
             R[j, k] = total[j, k] = noise.Q[j, k]
         R[j, j] -= noise.moved[j]
+        rows.moved[j] = noise.moved[j]
         total[j, j] = R[j, j] + V[j]
         e_map[observed + j, j] = -1
         for i in range(observed):
@@ -214,7 +217,7 @@ def source_terms(
         for i in range(observed + m):
             shift_map[i, j] = mean_map[i, j]
         for k in range(m):
-            shift_map[observed + m + k, j] = root[j, k]
+            shift_map[observed + m + k, j] = rows.L[k, j] = root[j, k]
 
     _apply_map(rows, shift_map)
     log_weights = rows.log_weights.reshape(-1)

@@ -9,15 +9,15 @@ from bica.sampler.likelihood import Rows
 from bica.sampler.matrices import Floats, Integers, Singles, entry_point, kernel
 from bica.sampler.target import LogPrior, State, Target, evaluate
 
-STATISTICS = (
-    "lp",
-    "energy",
-    "acceptance_rate",
-    "diverging",
-    "step_size",
-    "n_steps",
-    "latent_acceptance_rate",
-)
+STATISTICS = {
+    "lp": np.float64,
+    "energy": np.float64,
+    "acceptance_rate": np.float64,
+    "diverging": np.bool_,
+    "step_size": np.float64,
+    "n_steps": np.int64,
+    "latent_acceptance_rate": np.float64,
+}
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
 _ACCEPTANCE = 0.8
 _LATENT_ACCEPTANCE = 0.4
@@ -39,6 +39,7 @@ class Pace(NamedTuple):
     steps: Floats  # the leapfrog step and the step in u; adapted in place
     duration: float  # of a trajectory, on average
     most_leaps: int
+    turn: float  # the angle through which u rotates in unit time; 0 holds u still
     gain: float  # of the adaptation; 0 once warm-up is over
 
 
@@ -150,6 +151,38 @@ def _settle_latents(rows: Rows, old: Singles, hurdles: Floats) -> float:
 
 
 @kernel
+def _turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> float:
+    """Kick u's momentum by the rows' log weights, then follow u's normal prior exactly.
+
+    Returns the energy of u under that prior.
+    """
+    m, width = momenta.shape[1:]
+    force = np.empty((m, width), np.float32)
+    push, cosine, sine = np.float32(kick), np.float32(math.cos(angle)), np.float32(math.sin(angle))
+    energy = 0.0
+    for tile in range(len(momenta)):
+        np.dot(rows.L, rows.slopes[tile], force)
+        for j in range(m):
+            u, p = rows.tiles[tile, rows.tiles.shape[1] - m + j], momenta[tile, j]
+            squares = np.float32(0)
+            for t in range(width):
+                pushed = p[t] + push * force[j, t]
+                squares += u[t] * u[t] + pushed * pushed
+                u[t], p[t] = cosine * u[t] + sine * pushed, cosine * pushed - sine * u[t]
+            energy += 0.5 * squares
+    return energy
+
+
+@kernel
+def _copy_latents(source: Singles, destination: Singles, m: int) -> None:
+    for tile in range(len(source)):
+        for j in range(1, m + 1):
+            old, new = source[tile, source.shape[1] - j], destination[tile, destination.shape[1] - j]
+            for t in range(len(old)):
+                new[t] = old[t]
+
+
+@kernel
 def _tally(rows: Rows, totals: Singles) -> None:
     """Add each row's v - a, score of g and squared score to `totals`, for refitting the guide."""
     for tile in range(len(rows.tiles)):
@@ -179,6 +212,8 @@ def run_sweeps(
     """Update `position` and u in place, filling one row of each output a sweep."""
     size = len(position)
     old_latents = np.empty(rows.shifts.shape, np.float32)
+    momenta = np.zeros(rows.shifts.shape, np.float32)
+    m = momenta.shape[1]
     state: State = evaluate(position, target, rows, log_prior)
     log_weights = rows.log_weights.copy()
     for sweep in range(len(draws)):
@@ -205,7 +240,17 @@ def run_sweeps(
         _add_product(mass, mass.root, noise, 1.0, momentum)
         energy = _kinetic_energy(mass, momentum) - state.log_density
         trial, proposal = position.copy(), state
-        for _ in range(leaps):
+        angle = pace.turn * step if leaps else 0.0
+        if angle:
+            _copy_latents(rows.tiles, old_latents, m)
+            for tile in range(len(momenta)):
+                for j in range(m):
+                    for t in range(rows.counts[tile]):
+                        momenta[tile, j, t] = rng.standard_normal()
+            energy += _turn_latents(rows, momenta, 0.0, 0.0)
+        for leap in range(leaps):
+            if angle:
+                _turn_latents(rows, momenta, angle if leap else 0.5 * angle, angle)
             for i in range(size):
                 momentum[i] += 0.5 * step * proposal.gradient[i]
             _drift(mass, trial, momentum, step)
@@ -215,12 +260,16 @@ def run_sweeps(
             for i in range(size):
                 momentum[i] += 0.5 * step * proposal.gradient[i]
         error = _kinetic_energy(mass, momentum) - proposal.log_density - energy
+        if angle:
+            error += _turn_latents(rows, momenta, 0.5 * angle, 0.0)
         diverging = not error < _DIVERGENCE
         acceptance = 0.0 if diverging else math.exp(-max(error, 0.0))
         if rng.random() < acceptance:
             state, energy, log_weights = proposal, energy + error, rows.log_weights.copy()
             for i in range(size):
                 position[i] = trial[i]
+        elif angle:
+            _copy_latents(old_latents, rows.tiles, m)
         if leaps:
             pace.steps[0] *= math.exp(pace.gain * (acceptance - _ACCEPTANCE))
 
@@ -251,6 +300,8 @@ def evaluate_batch(
             rows.bits,
             rows.shifts[start:stop],
             rows.slopes[start:stop],
+            rows.L,
+            rows.moved,
             rows.log_weights[start:stop],
         )
         state = evaluate(positions[index], target, part, log_prior)

@@ -12,13 +12,13 @@ import pytensor.tensor as pt
 from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import equal_computations
-from pytensor.graph.replace import graph_replace
+from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors
 
 # The kernels hold these terms themselves, in coordinates where they stay finite.
 _IN_KERNEL = ("theta", "S", "X", "frame")
 _ARGUMENTS = (2, 1, 1, 2, 1, 1, 1)  # the dimensions of what target.LogPrior takes
-_SIGNATURE = numba.types.Tuple((numba.float64[:],))(
+SIGNATURE = numba.types.Tuple((numba.float64[:],))(
     numba.types.Tuple([numba.types.Array(numba.float64, ndim, "C") for ndim in _ARGUMENTS])
 )
 # Fits that differ only in their data share a graph, and so a compiled function.
@@ -82,8 +82,8 @@ def compile_prior(model: pm.Model) -> ModelPrior:
 
 def _starts(model: pm.Model, hypers: list[Any]) -> dict[Any, tuple[np.ndarray, tuple[int, ...]]]:
     """Each hyperparameter's unconstrained starting value, and its constrained shape."""
-    if all(v.name in ("mu_a", "variance_a") for v in hypers):  # spares the default a compilation
-        return {v: (np.zeros(()), ()) for v in hypers}
+    if not hypers:
+        return {}
     point = pm.initial_point.make_initial_point_fn(model=model, jitter_rvs=set())(0)
     return {
         v: (point[model.rvs_to_values[v].name], tuple(v.shape.eval(mode="FAST_COMPILE")))
@@ -125,14 +125,14 @@ def _compile(inputs: list[Any], outputs: list[Any]) -> Any:
             outputs, known_outputs, inputs, known_inputs
         ):
             return function
-    logp, *constrained = outputs
+    logp, *constrained = clone_replace(outputs)  # rewriting works in place
     logp = pm.pytensorf.rewrite_pregrad(logp)
     gradients = pytensor.grad(logp, inputs[:6], disconnected_inputs="ignore")
     joined = pt.concatenate([part.ravel() for part in (logp, *gradients, *constrained)])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaWarning)
         dispatcher = pm.compile(inputs, [joined], mode="NUMBA", on_unused_input="ignore").vm.jit_fn
-        dispatcher.compile(_SIGNATURE)
-    function = numba.types.CompileResultWAP(dispatcher.overloads[_SIGNATURE.args])
+        dispatcher.compile(SIGNATURE)
+    function = numba.types.CompileResultWAP(dispatcher.overloads[SIGNATURE.args])
     _compiled[:] = [(inputs, outputs, function), *_compiled[:15]]
     return function

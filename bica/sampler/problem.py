@@ -1,37 +1,43 @@
 """Reads a model from `build_model` into the arrays that the kernels work on."""
 
-import os
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from bica.model.build import mixture_moments
+from bica.model.build import Record, model_data
+from bica.model.gaps import Gaps, gaussian_completion
+from bica.model.mixtures import mixture_moments, standardized
 from bica.model.pilot import group_scale
+from bica.sampler.builtin import builtin_prior
 from bica.sampler.prior import compile_prior, core_variables
 from bica.sampler.target import Target
 
-_NEEDED = ("A", "theta", "S", "X", "raw_knots", "raw_bandwidth", "pilot_unmixing", "noise_group")
-_KNEE = float(os.environ.get("KNEE", 3.0))  # in units of 1 / sqrt(rows)
+_KNEE = 1.5  # in units of 1 / sqrt(rows): the knee is at a weight of about two rows
 
 
 class Problem:
     """What all of a model's chains share: its data, target density and layout of parameters."""
 
     def __init__(self, model: pm.Model) -> None:
-        if not isinstance(model, pm.Model) or any(name not in model.named_vars for name in _NEEDED):
+        record = getattr(model, "record", None)
+        if not isinstance(record, Record):
             raise ValueError("The tuned sampler needs a model made by bica.build_model.")
-        self.model = model
-        self.data = {v.name: v.get_value() for v in model.data_vars}
-        self.values = np.asarray(model.rvs_to_values[model["X"]].data)
-        self.prior = compile_prior(model)
-        data, rows = self.data, len(self.values)
+        self.model, self.findings, self.data = model, record.findings, model_data(model)
+        self.as_built = record.builtin == list(model.named_vars)
+        self.prior = builtin_prior(model, record.hyper) if self.as_built else compile_prior(model)
+        data, rows = self.data, len(model.coords["row"])
         centre, scale, groups = data["pilot_centre"], data["pilot_scale"], data["noise_group"]
         (m, K), n = data["raw_knots"].shape, len(scale)
 
-        standard = (self.values - centre) / scale
-        unmixing = (data["pilot_unmixing"] * scale).T
-        self.inverse_basis = _completed(unmixing, standard.T @ standard / rows)
+        values = model.rvs_to_values[model["X"]].data
+        self.count, self.gaps = rows, None
+        if "observed" in data:
+            cells, values = values, np.full((rows, n), np.nan)
+            values[data["observed"] > 0] = cells
+            self.gaps = Gaps(np.isnan(values))
+        standard, _, covariance = gaussian_completion((values - centre) / scale)
+        self.inverse_basis = _completed((data["pilot_unmixing"] * scale).T, covariance)
         self.pilot_rows = (standard @ self.inverse_basis).astype(np.float32)
 
         self.core = core_variables(model)
@@ -97,13 +103,32 @@ class Problem:
         excess = smoothing + softness * np.log(-np.expm1(-smoothing / softness))
         position[..., self.index["t"]] = self.source_noise(position) + excess
 
-    def source_noise(self, position: np.ndarray) -> np.ndarray:
-        """The diagonal of Q, for positions along the last axis."""
+    def raw_parameters(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """B, its offset and the noise variances, for positions along the last axis."""
         target = self.target
-        B = position[..., self.index["Z"]] @ target.basis
+        B, offset = (position[..., self.index[name]] @ target.basis for name in "Zz")
         sigma = (position[..., self.index["s"]] * target.noise_unit)[..., target.noise_group]
-        psi = (sigma / target.scale) ** 2 + target.noise_floor
+        return B, offset, (sigma / target.scale) ** 2 + target.noise_floor
+
+    def source_noise(self, position: np.ndarray) -> np.ndarray:
+        """The diagonal of Q."""
+        B, _, psi = self.raw_parameters(position)
         return np.einsum("...jj->...j", np.linalg.inv((B / psi[..., None, :]) @ B.swapaxes(-1, -2)))
+
+    def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The built-in deterministic variables, from the free ones."""
+        theta = parameters["theta"]
+        smoothing = parameters.get("smoothing", np.zeros(theta.shape[:-1]))
+        knots, bandwidth, location, spread = standardized(
+            theta, self.data["raw_knots"], self.data["raw_bandwidth"], smoothing
+        )
+        derived = {"knots": knots, "bandwidth": bandwidth}
+        if "A_raw" in parameters:
+            derived["A"] = spread[..., None] * parameters["A_raw"]
+            derived["mean"] = (location[..., None] * parameters["A_raw"]).sum(axis=-2)
+        if "group_sigma" in parameters:
+            derived["sigma"] = parameters["group_sigma"][..., self.target.noise_group]
+        return derived
 
 
 def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

@@ -64,4 +64,5 @@ def _with_tiles(
     count, columns, width = tiles.shape
     cross = np.zeros((columns - len(V), columns - len(V)))
     shifts, slopes = np.zeros((2, count, len(V), width), np.float32)
-    return Rows(tiles, counts, cross, V, core, bits, shifts, slopes, np.zeros((count, width)))
+    L, log_weights = np.zeros((len(V), len(V)), np.float32), np.zeros((count, width))
+    return Rows(tiles, counts, cross, V, core, bits, shifts, slopes, L, 0 * V, log_weights)

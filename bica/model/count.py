@@ -1,0 +1,47 @@
+"""The number of sources, by an approximation to each count's evidence."""
+
+import numpy as np
+
+from bica.data.limits import MAX_SOURCES
+from bica.model.pilot import PilotFitter, negentropies
+
+
+def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
+    """The log evidence, against the best, of the counts visited by a climb to the best.
+
+    It is Schwarz's approximation, for a likelihood that is the Gaussian factor model's plus each
+    pilot source's gain over a Gaussian. That gain is what tells two sources in two channels from
+    one source and noise.
+    """
+    n = len(fitter.scale)
+    rows = (1 - fitter.missing[::stride] / n).sum()
+    most = min(n, MAX_SOURCES)
+    penalty = 0.5 * np.log(rows)
+
+    def gaussian(m: int) -> float:
+        if m == n:
+            deviance = np.linalg.slogdet(fitter.covariance).logabsdet + n
+        else:
+            deviance = fitter.factors(m).deviance
+        parameters = m * n - m * (m - 1) / 2 + fitter.noise_groups(m).max() + 1
+        return -0.5 * rows * deviance - penalty * min(parameters, n * (n + 1) / 2) - 1e-6 * m
+
+    def full(m: int) -> float:
+        sources = fitter.fit(m).sources(fitter.fullest(m, slice(None, None, stride)))
+        # A source earns its gain only after paying for its shape and its rotation.
+        gains = rows * negentropies(sources) - penalty * (1 + (m - 1) / 2)
+        return gaussian(m) + np.maximum(gains, 0).sum()
+
+    start, best = 1, gaussian(1)
+    for m in range(2, most + 1):
+        if (value := gaussian(m)) > best:
+            start, best = m, value
+        elif m > start + 2:
+            break
+    evidence = {m: full(m) for m in sorted({start, most if most <= 2 * start + 2 else start})}
+    while True:
+        leader = max(evidence, key=evidence.__getitem__)
+        unseen = [m for m in (leader - 1, leader + 1) if 1 <= m <= most and m not in evidence]
+        if not unseen:
+            return {m: float(evidence[m] - evidence[leader]) for m in sorted(evidence)}
+        evidence |= {m: full(m) for m in unseen}

@@ -1,0 +1,112 @@
+"""The noisy ICA of chapter 5 of Eloyan (2010), as a generative PyMC model."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bica.densities import mixture_weights
+from bica.model.mixtures import place_knots, standardized
+from bica.model.pilot import Pilot
+from bica.model.priors import Prior, add_mixing, add_noise, match_labels
+from bica.model.settings import Hyperparameters
+
+_MATRIX, _BY_KNOT = ("source", "channel"), ("source", "knot")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that a model is fitted to."""
+
+    values: np.ndarray  # NaN where a cell is missing
+    completed: np.ndarray  # with the pilot's guess in each gap
+    rows: np.ndarray  # positions in the user's table
+    channels: list[str]
+
+
+def assemble(
+    table: Table, pilot: Pilot, groups: np.ndarray, prior: Prior, hyper: Hyperparameters
+) -> pm.Model:
+    """The model for checked data and a given pilot fit. docs/model.md writes it out."""
+    m = len(pilot.mixing)
+    coords = {"row": table.rows, "source": np.arange(m), "channel": table.channels}
+    with pm.Model(coords=coords) as model:
+        mixing = add_mixing("A" if hyper.standardize else "A_raw", prior, pilot, hyper)
+        if callable(prior):
+            pilot = match_labels(mixing, pilot)
+        given = {
+            name: pm.Data(f"pilot_{name}", value, dims=_MATRIX[-value.ndim :])
+            for name, value in asdict(pilot).items()
+        }
+        sigma = add_noise(groups, pilot, hyper)
+
+        pilot_sources = pilot.sources(table.completed)
+        grid, widths = place_knots(pilot_sources, hyper)
+        model.add_coord("knot", np.arange(grid.shape[1]))
+        raw_knots = pm.Data("raw_knots", grid, dims=_BY_KNOT)
+        raw_bandwidth = pm.Data("raw_bandwidth", widths, dims=_BY_KNOT)
+        alpha = pm.Data("concentration", float(hyper.concentration))
+        theta = pm.Dirichlet("theta", pt.full_like(raw_knots, alpha), dims=_BY_KNOT)
+        smoothing = pt.zeros(1)
+        if hyper.standardize:
+            smoothing = pm.Gamma("smoothing", hyper.smoothing_shape, 1.0, dims="source")
+        knots, bandwidth, location, spread = standardized(
+            theta, raw_knots, raw_bandwidth, smoothing
+        )
+        knots = pm.Deterministic("knots", knots, dims=_BY_KNOT)
+        bandwidth = pm.Deterministic("bandwidth", bandwidth, dims=_BY_KNOT)
+
+        if hyper.standardize:
+            A, mean = mixing, pm.Normal("mean", given["centre"], given["scale"], dims="channel")
+        else:
+            A = pm.Deterministic("A", spread[:, None] * mixing, dims=_MATRIX)
+            mean = pm.Deterministic("mean", location @ mixing, dims="channel")
+        S = pm.NormalMixture("S", w=theta, mu=knots, sigma=bandwidth, dims=("row", "source"))
+        _observe(table.values, mean + S @ A, sigma)
+        if hyper.standardize:
+            raw = A / spread[:, None]
+            _tie_knots(raw, mean - location @ raw - given["centre"], given["unmixing"], len(table.rows))
+
+    blur = ((pilot.sigma * pilot.unmixing) ** 2).sum(axis=1)
+    extra = widths.min(axis=1) ** 2 * hyper.standardize
+    blurred = np.sqrt(widths**2 + (blur + extra)[:, None])
+    weights = np.array([*map(mixture_weights, pilot_sources.T, grid, blurred)])
+    weights += 0.1 / len(pilot_sources)
+    weights /= weights.sum(axis=1, keepdims=True)
+    _, _, location, spread = standardized(weights, grid, widths, extra)
+    model.set_initval(theta, weights)
+    model.set_initval(S, (pilot_sources - location) / spread)
+    if hyper.standardize:
+        model.set_initval(A, pilot.mixing * spread[:, None])
+        model.set_initval(mean, pilot.centre + location @ pilot.mixing)
+        model.set_initval(smoothing, extra)
+    else:
+        model.set_initval(mixing, pilot.mixing)
+    return model
+
+
+def _observe(values: np.ndarray, expected: Any, sigma: Any) -> None:
+    seen = ~np.isnan(values)
+    if seen.all():
+        pm.Normal("X", expected, sigma, observed=values, dims=("row", "channel"))
+        return
+    pm.modelcontext(None).add_coord("cell", np.arange(seen.sum()))
+    cells = pm.Data("observed", seen.astype("int8"), dims=("row", "channel")).nonzero()
+    sd = pt.broadcast_to(sigma, expected.shape)
+    pm.Normal("X", expected[cells], sd[cells], observed=values[seen], dims="cell")
+
+
+def _tie_knots(raw_mixing: Any, raw_offset: Any, unmixing: Any, rows: int) -> None:
+    """Standardising leaves a source free to slide and stretch along its knots, which no sampler
+    can follow. This ties the knots to where the pilot saw the rows, and leaves A free."""
+    pm.modelcontext(None).add_coord("tie", ["stretch", "shift"])
+    stretch = 0.5 * pt.log(((raw_mixing @ unmixing.T) ** 2).sum(axis=1))
+    pm.Normal(
+        "frame",
+        pt.stack([stretch, unmixing @ raw_offset]),
+        pm.Data("frame_sd", rows**-0.5),
+        observed=np.zeros((2, len(unmixing.get_value()))),
+        dims=("tie", "source"),
+    )

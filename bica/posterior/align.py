@@ -1,0 +1,30 @@
+"""Gives every draw's sources the same order and signs."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+_BY_SOURCE = ("A", "A_raw", "theta", "knots", "bandwidth", "smoothing")
+
+
+def gains(A: np.ndarray, reference: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:
+    """Each row of A (..., source, channel) as a combination of the reference's rows."""
+    return (A / noise_sd) @ np.linalg.pinv(reference / noise_sd)
+
+
+def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndarray) -> None:
+    """Relabel, in place, each draw (chain, draw, source, ...) to match the reference's A.
+
+    This is by assignment. Sorting on skewness would swap sources whose skewnesses are close.
+    """
+    gain = gains(draws["A"], reference, noise_sd)
+    in_place = np.einsum("...jj->...j", gain) >= np.abs(gain).max(axis=-1)
+    for at in zip(*np.nonzero(~in_place.all(axis=-1)), strict=True):
+        places, order = linear_sum_assignment(np.abs(gain[at].T), maximize=True)
+        flipped = gain[at][order, places] < 0
+        for name in draws.keys() & _BY_SOURCE:
+            values = draws[name][at][order]
+            if name in ("theta", "knots", "bandwidth"):
+                values[flipped] = values[flipped, ::-1]
+            if name in ("A", "A_raw", "knots"):
+                values[flipped] *= -1
+            draws[name][at] = values

@@ -1,0 +1,190 @@
+"""A fit in plain words and tables."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bica.data.wording import counted, listed
+from bica.posterior.checks import Checks
+from bica.posterior.convergence import Convergence
+
+# An interval for sigma whose lower end is below this share of its upper end is only a bound.
+_BOUND_RATIO = 0.25
+_MOST_PRINTED = 64  # entries of A
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What `BICA.summary` returns. Print it, or use its parts.
+
+    Attributes
+    ----------
+    verdict : list of str
+        Convergence, identification and noise, in sentences.
+    notes : list of str
+        What was set aside, thinned or counted, and what the predictive checks found.
+    sources, mixing, noise : pandas.DataFrame
+        One row for each source, entry of A and noise sd.
+    prob : float
+        The probability in each equal-tailed interval.
+    """
+
+    verdict: list[str]
+    notes: list[str]
+    sources: pd.DataFrame
+    mixing: pd.DataFrame
+    noise: pd.DataFrame
+    prob: float
+
+    def __repr__(self) -> str:
+        formats = {"angle": "{:.1f}", "variance_share": "{:.1%}", "r_hat": "{:.3f}", "ess": "{:.0f}"}
+        formatters = {name: text.format for name, text in formats.items()}
+        formatters["confounded_with"] = lambda others: listed(others, "{}") if others else ""
+
+        def table(title: str, frame: pd.DataFrame) -> str:
+            text = frame.reset_index().to_string(
+                index=False, formatters=formatters, float_format="{:.4g}".format
+            )
+            return f"{title}\n{text}"
+
+        parts = [
+            "\n".join(textwrap.fill(sentence, 100) for sentence in self.verdict),
+            table("Sources (angle: degrees within which 90% of draws lie)", self.sources),
+            table(f"Noise sd, with {self.prob:.0%} intervals", self.noise),
+            table(f"Mixing matrix A, with {self.prob:.0%} intervals", self.mixing)
+            if len(self.mixing) <= _MOST_PRINTED
+            else f"The {len(self.mixing):,} entries of A are in summary().mixing.",
+        ]
+        if self.notes:
+            notes = (textwrap.fill(f"- {note}", 100, subsequent_indent="  ") for note in self.notes)
+            parts.append("\n".join(["Notes", *notes]))
+        return "\n\n".join(parts)
+
+
+def summarise(
+    groups: Mapping[str, xr.Dataset],
+    A: xr.DataArray,
+    convergence: Convergence,
+    verdicts: pd.DataFrame,
+    checks: Checks,
+    findings: Mapping[str, Any],
+    prob: float,
+) -> Summary:
+    """`A` holds the draws for all the user's channels, the ones set aside included."""
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, but it is {prob}.")
+    posterior = groups["posterior"]
+    mixing = _intervals(A, convergence, prob)
+    noise = _intervals(posterior["sigma"], convergence, prob)
+    low, high = posterior["sigma"].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
+    noise["only_upper_bound"] = np.atleast_1d(low < _BOUND_RATIO * high)
+    rows = groups["constant_data"].sizes.get("row") or groups["observed_data"].sizes["row"]
+    verdict = [
+        f"{counted(verdicts, 'source')} in {counted(posterior['channel'], 'channel')}, "
+        f"from {rows:,} rows.",
+        _convergence_sentence(groups, convergence, verdicts),
+        _identification_sentence(verdicts),
+        _noise_sentence(noise, prob),
+    ]
+    if findings["inflation"] > 1:
+        verdict.append(
+            "The intervals are too narrow, by a factor of at least "
+            f"{findings['inflation'] ** 0.5:.1f}: neighbouring rows are too alike for a record this "
+            "short. Remove slow drifts with a high-pass filter or by differencing, or record more."
+        )
+    notes = [*findings["notes"], *_model_notes(groups, findings), *_check_notes(checks)]
+    return Summary(verdict, notes, verdicts, mixing, noise, prob)
+
+
+def _intervals(draws: xr.DataArray, convergence: Convergence, prob: float) -> pd.DataFrame:
+    over = ("chain", "draw")
+    lower, upper = draws.quantile([(1 - prob) / 2, (1 + prob) / 2], over).drop_vars("quantile")
+    table = xr.Dataset({"mean": draws.mean(over), "sd": draws.std(over), "lower": lower, "upper": upper})
+    table["r_hat"], table["ess"] = convergence.rhat[draws.name], convergence.ess[draws.name]
+    if draws.ndim == 2:
+        return table.expand_dims(channel=["all"]).to_dataframe()
+    return table.to_dataframe(draws.dims[2:])
+
+
+def _convergence_sentence(
+    groups: Mapping[str, xr.Dataset], convergence: Convergence, verdicts: pd.DataFrame
+) -> str:
+    posterior, (rhat, ess) = groups["posterior"], convergence.goals
+    length = f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws"
+    how = {
+        "budget": f"the budget of {length} was spent",
+        "interrupted": f"interrupted at {length}",
+    }.get(posterior.attrs["stopped"], length)
+    figures = (
+        f"worst R-hat {convergence.worst_rhat:.3f} (goal {rhat}), least ESS "
+        f"{convergence.least_ess:.0f} (goal {ess}), "
+        f"{int(groups['sample_stats']['diverging'].sum())} divergences."
+    )
+    if not (verdicts["verdict"] == "identified").any():
+        return f"NOT CONVERGED, as no source is identified: {how}; {figures}"
+    if convergence.converged:
+        return f"Converged: {how}; {figures}"
+    slow = [j for j in convergence.judged if not verdicts["converged"][j]]
+    short = [f"source{'s' * (len(slow) > 1)} {listed(slow, '{}')}"] * bool(slow)
+    if (convergence.rhat["sigma"] > rhat).any() or (convergence.ess["sigma"] < ess).any():
+        short.append("the noise sd")
+    affected = " and ".join(short) or "all quantities"
+    return f"NOT CONVERGED: {how}; {figures} Do not rely on the intervals for {affected}."
+
+
+def _identification_sentence(verdicts: pd.DataFrame) -> str:
+    causes = verdicts.groupby("verdict").groups
+    if set(causes) == {"identified"}:
+        return "Every source is identified."
+    good = causes.pop("identified", [])
+    doubts = "; ".join(f"{listed(sources, '{}')} ({cause})" for cause, sources in causes.items())
+    return f"Identified: {listed(good, '{}') if len(good) else 'none'}. Not identified: {doubts}."
+
+
+def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
+    bounded = noise.index[noise["only_upper_bound"]]
+    if len(noise) > 1:
+        sentence = f"The noise sd is from {noise['mean'].min():.3g} to {noise['mean'].max():.3g}"
+        bound = f" The data only bound it from above in {listed(bounded)}." if len(bounded) else ""
+        return f"{sentence}, by channel.{bound}"
+    mean, lower, upper = noise.iloc[0][["mean", "lower", "upper"]]
+    if len(bounded):
+        return (
+            f"The data only bound the noise sd from above: it is below {upper:.3g} with "
+            f"probability {(1 + prob) / 2:.3g}, and may be zero."
+        )
+    return f"The noise sd is {mean:.3g} ({prob:.0%} interval {lower:.3g} to {upper:.3g})."
+
+
+def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if findings["stride"] > 1:
+        notes.append(
+            f"One row in every {findings['stride']} was fitted: serial dependence between closer "
+            "rows would make the intervals too narrow. Sources are still computed for every row."
+        )
+    if (observed := groups["constant_data"].get("observed")) is not None:
+        notes.append(f"{1 - float(observed.mean()):.1%} of the fitted cells are missing.")
+    if findings["evidence"]:
+        counts = ", ".join(f"{count}: {value:.1f}" for count, value in findings["evidence"])
+        notes.append(f"The number of sources was chosen by its approximate log evidence ({counts}).")
+    return notes
+
+
+def _check_notes(checks: Checks) -> list[str]:
+    notes = []
+    if pairs := np.argwhere(np.triu(checks.dependent)).tolist():
+        pairs.sort(key=lambda pair: -abs(checks.dependence[tuple(pair)]))
+        notes.append(
+            "Dependence is left between sources, whose sizes rise and fall together: "
+            f"{listed([f'{j}-{k}' for j, k in pairs], '{}')}. Such sources may be parts of one "
+            "process."
+        )
+    if misfit := np.flatnonzero(checks.density_misfit).tolist():
+        notes.append(f"The learned density does not match the data for source {listed(misfit, '{}')}.")
+    return notes

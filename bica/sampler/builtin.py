@@ -1,0 +1,103 @@
+"""The built-in priors as a numba function, equal to what `prior.py` would compile from the model.
+
+Compiling them from the model takes seconds in each process, several times a small fit.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+
+from bica.model.build import model_data
+from bica.model.lu import lu_log_density
+from bica.model.settings import Hyperparameters
+from bica.sampler.matrices import Floats
+from bica.sampler.prior import SIGNATURE, ModelPrior
+
+_SETTINGS = 11
+
+
+def builtin_prior(model: pm.Model, hyper: Hyperparameters) -> ModelPrior:
+    data = model_data(model)
+    names = [name for name in ("variance_a", "mu_a") if name in model.named_vars]
+    settings = [
+        *hyper.mixing_mean,
+        *hyper.mixing_variance,
+        hyper.lu_sd,
+        *hyper.lu_diagonal,
+        *(hyper.noise_variance or (0, 0)),
+        hyper.standardize,
+        hyper.smoothing_shape,
+    ]
+    vectors = ["channel_scale", "pilot_centre", "pilot_scale", "noise_scale"]
+    vectors += ["pivot_source", "pivot_channel"]
+    constants = np.hstack([settings, *(data.get(name, []) for name in vectors)], dtype=float)
+    start = np.array([0, hyper.mixing_mean[0]], dtype=float)[: len(names)]
+    return ModelPrior(_compiled(), constants, start, dict.fromkeys(names, ()))
+
+
+@cache
+def _compiled() -> Any:
+    dispatcher = numba.njit(SIGNATURE, cache=True, error_model="numpy")(_log_prior)
+    return numba.types.CompileResultWAP(dispatcher.overloads[SIGNATURE.args])
+
+
+def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
+    """Up to a constant. See `target.LogPrior` for the layout."""
+    A, mean, sigma, theta, smoothing, hyper, constants = arguments
+    m, n = A.shape
+    at_mean = 1 + m * n
+    at_sigma = at_mean + n
+    at_hyper = at_sigma + len(sigma) + theta.size + m
+    out = np.zeros(at_hyper + 2 * len(hyper))
+    mu_0, sd_0, shape_a, scale_a, lu_sd, lu_shape, lu_rate = constants[:7]
+    shape_e, scale_e, standardize, shape_s = constants[7:_SETTINGS]
+    unit, rest = constants[_SETTINGS : _SETTINGS + n], constants[_SETTINGS + n :]
+
+    if standardize:
+        for i in range(n):
+            z = (mean[i] - rest[i]) / rest[n + i]
+            out[0] -= 0.5 * z * z
+            out[at_mean + i] = -z / rest[n + i]
+        for j in range(m):
+            out[0] += (shape_s - 1) * math.log(smoothing[j]) - smoothing[j]
+            out[at_hyper - m + j] = (shape_s - 1) / smoothing[j] - 1
+    for g in range(len(sigma)):
+        if shape_e:
+            out[0] -= (2 * shape_e + 1) * math.log(sigma[g]) + scale_e / sigma[g] ** 2
+            out[at_sigma + g] = (2 * scale_e / sigma[g] ** 2 - 2 * shape_e - 1) / sigma[g]
+        else:
+            z = sigma[g] / rest[2 * n + g]
+            out[0] -= 0.5 * z * z
+            out[at_sigma + g] = -z / rest[2 * n + g]
+
+    if len(hyper) == 0:  # LU
+        rows, columns, pivoted = rest[-m - n : -n], rest[-n:], np.empty((m, n))
+        for j in range(m):
+            for i in range(n):
+                pivoted[j, i] = A[int(rows[j]), int(columns[i])] / unit[int(columns[i])]
+        value, gradient = lu_log_density(pivoted, lu_sd, lu_shape, lu_rate)
+        out[0] += value
+        for j in range(m):
+            for i in range(n):
+                out[1 + int(rows[j]) * n + int(columns[i])] = gradient[j, i] / unit[int(columns[i])]
+        return (out,)
+
+    variance, mu = math.exp(hyper[0]), hyper[1] if sd_0 else mu_0
+    total, scale = 0.0, scale_a
+    for j in range(m):
+        for i in range(n):
+            deviation = A[j, i] / unit[i] - mu
+            total += deviation
+            scale += 0.5 * deviation * deviation
+            out[1 + j * n + i] = -deviation / (variance * unit[i])
+    shape = shape_a + 0.5 * m * n
+    out[0] -= shape * hyper[0] + scale / variance
+    out[at_hyper], out[at_hyper + len(hyper)] = scale / variance - shape, variance
+    if sd_0:
+        out[0] -= 0.5 * ((mu - mu_0) / sd_0) ** 2
+        out[at_hyper + 1], out[at_hyper + 3] = total / variance - (mu - mu_0) / sd_0**2, mu
+    return (out,)
