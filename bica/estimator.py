@@ -51,6 +51,8 @@ class BICA(ICAEstimator):
         Why each source is or is not identified.
     evidence_ : dict
         With `n_components="auto"`, the log evidence of each count tried, against the best.
+    data_ : bica.data.screening.Screened
+        The rows and channels that were kept, and the way back to the whole table.
     idata_ : InferenceData or DataTree
     model_ : pymc.Model
 
@@ -116,7 +118,7 @@ class BICA(ICAEstimator):
     def _set_posterior(
         self, screened: Screened, idata: Any, hyper: Hyperparameters, convergence: Convergence | None
     ) -> None:
-        self.idata_, self._screened, self._hyper, self._model = idata, screened, hyper, None
+        self.idata_, self.data_, self._hyper, self._model = idata, screened, hyper, None
         posterior = self._posterior
         self._findings = findings = json.loads(posterior.attrs["findings"])
         diverging = idata["sample_stats"]["diverging"].to_numpy()
@@ -146,7 +148,7 @@ class BICA(ICAEstimator):
             stored = to_groups(self.idata_)["constant_data"]
             constants = {str(name): array.to_numpy() for name, array in stored.items()}
             self._model = rebuild_model(
-                self._screened, constants, self.prior, self._hyper, Findings(**self._findings)
+                self.data_, constants, self.prior, self._hyper, Findings(**self._findings)
             )
         return self._model
 
@@ -214,8 +216,8 @@ class BICA(ICAEstimator):
     ) -> list[np.ndarray]:
         """A band for the fitted channels, as one for all. It is conservative for those that are
         sums of others."""
-        expansion = self._screened.expansion
-        offset = self._screened.offset if offset is None else offset
+        expansion = self.data_.expansion
+        offset = self.data_.offset if offset is None else offset
         rising, falling = np.maximum(expansion, 0), np.minimum(expansion, 0)
         centre, lower, upper = (np.nan_to_num(table) for table in (centre, lower, upper))
         bounds = [lower @ rising + upper @ falling, upper @ rising + lower @ falling]
@@ -229,21 +231,21 @@ class BICA(ICAEstimator):
         for name, group in groups.items():
             groups[name] = group.isel(draw=slice(None, None, step), missing_dims="ignore")
         kept, posterior = slice(None, None, self._findings["stride"]), groups["posterior"]
-        values = sources.log_likelihood(posterior, self._screened.values[kept], n_jobs=self.n_jobs)
+        values = sources.log_likelihood(posterior, self.data_.values[kept], n_jobs=self.n_jobs)
         coords = {name: posterior[name] for name in ("chain", "draw")}
-        coords["row"] = self._screened.rows[kept]
+        coords["row"] = self.data_.rows[kept]
         return to_arviz(groups | {"log_likelihood": xr.Dataset({"X": ([*coords], values)}, coords)})
 
     def mixing_draws(self) -> xr.DataArray:
         """Draws of A (chain, draw, source, channel) for all channels, even those set aside."""
         A = self._posterior["A"]
         coords = {**A.coords, "channel": self.channel_names_}
-        return xr.DataArray(A.to_numpy() @ self._screened.expansion, coords, A.dims, name="A")
+        return xr.DataArray(A.to_numpy() @ self.data_.expansion, coords, A.dims, name="A")
 
     def predictive_checks(self) -> Checks:
         """The unmixed data beside replicates from the posterior, and where they differ."""
         posterior = self._posterior
-        values = self._screened.values[:: self._findings["stride"]]
+        values = self.data_.values[:: self._findings["stride"]]
         return predictive_checks(posterior, values, self.components_[:, self.kept_channels_])
 
     def summary(self, prob: float = 0.9) -> Summary:
@@ -261,7 +263,7 @@ class BICA(ICAEstimator):
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         settings = {"parameters": parameters, "hyperparameters": asdict(self._hyper)}
-        write_fit(path, to_groups(self.idata_), self._screened.to_dataset(), settings)
+        write_fit(path, to_groups(self.idata_), self.data_.to_dataset(), settings)
 
 
 def load(path: str | os.PathLike[str]) -> BICA:
