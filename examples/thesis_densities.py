@@ -49,13 +49,14 @@ def gains_over_kde(density, train, test):
     return np.column_stack([kl, squares - 2 * (kde(test) - density.pdf(test))])
 
 
-rules = {
-    "thesis's test": MixtureDensity("test", min_knots=20, alpha=0.15),
-    "default": MixtureDensity(),
-}
 table = {}
 figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-for name, ax in zip(["enzyme", "galaxy"], axes, strict=True):
+for name, published_count, ax in zip(["enzyme", "galaxy"], [38, 30], axes, strict=True):
+    rules = {
+        "published count": MixtureDensity(published_count, grid="nested"),
+        "thesis's test": MixtureDensity("test", min_knots=20, alpha=0.15),
+        "default": MixtureDensity(),
+    }
     values = stats.zscore(pd.read_csv(options.folder / f"{name}.csv").to_numpy().ravel())
     grid = np.linspace(values.min() - 0.5, values.max() + 0.5, 500)
     ax.hist(values, bins=35, density=True, color="0.85")
