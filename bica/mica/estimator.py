@@ -85,7 +85,7 @@ class MICA(ICAEstimator):
         self.densities_ = [density.mixture for density in fitted]
         if not self.converged_:
             self._warn_unconverged()
-        gaussian_cost = np.log(2 * np.pi * np.e) / 2
+        gaussian_cost = (1 + np.log(2 * np.pi)) / 2
         self._warn_if_gaussian(len(values) * (gaussian_cost - np.array([d.cost for d in fitted])))
         return self
 
