@@ -1,0 +1,21 @@
+"""Figures of a fit. Each function takes matplotlib axes as `ax`, or makes them, and returns them.
+
+Those that draw a panel for each source take and return an array of axes, and draw only the
+sources numbered in `which` if it is given.
+"""
+
+from bica.plots.diagnostics import checks, dependence, reliability, traces
+from bica.plots.estimates import densities, mixing
+from bica.plots.series import sources
+from bica.studies.summaries import box_plot as comparison
+
+__all__ = [
+    "checks",
+    "comparison",
+    "densities",
+    "dependence",
+    "mixing",
+    "reliability",
+    "sources",
+    "traces",
+]
