@@ -9,14 +9,14 @@ from bica.model.settings import Hyperparameters
 
 # The bandwidth in the densest stretch of knots, over their gap. Learned smoothing adds to it.
 # It is narrow because a source is never sharper than it, and sigma would make up the difference.
-_LEAST_BANDWIDTH = 0.3
+_LEAST_BANDWIDTH = 0.25
 
 
 def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
     """Each source's knots and bandwidths: the user's, or else covering every row of the pilot."""
     rows, m = sources.shape
     if np.ndim(hyper.knots) == 0:
-        default = np.clip(round(2 * rows ** (1 / 3)), 12, 28)
+        default = np.clip(round(2 * rows ** (1 / 3)), 12, 20)
         count = int(default if hyper.knots is None else hyper.knots)  # type: ignore[arg-type]
         if count < 2:
             raise ValueError(f"A source needs at least 2 knots, not {count}.")

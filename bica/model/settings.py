@@ -13,7 +13,7 @@ class Hyperparameters:
     ----------
     knots : int or array of shape (sources, knots), optional
         How many knots to place from the pilot fit, or the knots themselves. By default their
-        number grows with the rows, from 12 to 28.
+        number grows with the rows, from 12 to 20.
     bandwidth : float or array, optional
         The kernels' sd, broadcast to (sources, knots). By default it follows the knots' gaps.
     concentration : float
@@ -45,7 +45,7 @@ class Hyperparameters:
     knots: int | ArrayLike | None = None
     bandwidth: ArrayLike | None = None
     concentration: float = 0.04
-    smoothing_shape: float = 1.0
+    smoothing_shape: float = 0.5
     standardize: bool = True
     noise_variance: tuple[float, float] | None = None
     channel_scale: ArrayLike | None = None

@@ -17,7 +17,7 @@ from bica.model.settings import Hyperparameters
 from bica.sampler.matrices import Floats
 from bica.sampler.prior import SIGNATURE, ModelPrior
 
-_SETTINGS = 11
+SCALAR_SETTINGS = 11
 
 
 def builtin_prior(model: pm.Model, hyper: Hyperparameters) -> ModelPrior:
@@ -54,8 +54,8 @@ def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
     at_hyper = at_sigma + len(sigma) + theta.size + m
     out = np.zeros(at_hyper + 2 * len(hyper))
     mu_0, sd_0, shape_a, scale_a, lu_sd, lu_shape, lu_rate = constants[:7]
-    shape_e, scale_e, standardize, shape_s = constants[7:_SETTINGS]
-    unit, rest = constants[_SETTINGS : _SETTINGS + n], constants[_SETTINGS + n :]
+    shape_e, scale_e, standardize, shape_s = constants[7:SCALAR_SETTINGS]
+    unit, rest = constants[SCALAR_SETTINGS : SCALAR_SETTINGS + n], constants[SCALAR_SETTINGS + n :]
 
     if standardize:
         for i in range(n):

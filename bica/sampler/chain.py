@@ -17,10 +17,9 @@ _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
 # Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
 _MOST_LEAPS = 48
-_DURATION = 1.5  # near a quarter of a period, for a standard normal coordinate
+_DURATION = 2.2  # a third of a standard normal coordinate's period
 _TURN = 1.8
 _SOFTNESS = 2.0
-FIX = 0
 
 class Sweeps(NamedTuple):
     """One row for each sweep."""
@@ -161,10 +160,9 @@ class Chain:
         # curvature suggests. Leapfrog's error in u grows as the fourth power of u's speed.
         variances = curvature.mass_variances(self.mass, problem.size)
         widths = [np.mean(positions[:, index[x]].var(axis=0) / variances[index[x]]) for x in "Zs"]
-        self.coupling = coupling = float(((self.rows.L @ self.rows.slopes) ** 2).sum())
-        self.widths = widths
+        coupling = float(((self.rows.L @ self.rows.slopes) ** 2).sum())
         self.pace = self.pace._replace(
-            duration=FIX or _DURATION * float(max(1, *widths)) ** 0.5,
+            duration=_DURATION * float(max(1, *widths)) ** 0.5,
             turn=min(1.0, _TURN * max(coupling, 1) ** -0.25),
         )
 

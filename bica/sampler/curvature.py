@@ -11,7 +11,7 @@ from bica.sampler.tiles import no_rows, row_groups
 _LARGEST_DENSE = 300
 _GROUPS = 64
 _SAMPLES_PER_COORDINATE = 4
-RF = 1
+_KNEE_CURVATURE = 4  # of the Dirichlet at r = 0, times knee^2, rounded up
 
 def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
     """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
@@ -79,7 +79,7 @@ def prior_curvature(
         curvatures[at][:, k] = change[blocks[at]] / nudge[blocks[at][:, k, None]]
 
     floor = np.ones(problem.size)
-    floor[index["r"]] = RF / target.knee**2
+    floor[index["r"]] = _KNEE_CURVATURE / target.knee**2
     floor[index["t"]] = 0.1 / target.softness**2
     floor[index["s"]] = 0.1 / (positions[:, index["s"]] ** 2).mean(axis=0)
     source = np.full(problem.size, -1)

@@ -19,7 +19,7 @@ STATISTICS = {
     "latent_acceptance_rate": np.float64,
 }
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
-_ACCEPTANCE = 0.8
+_ACCEPTANCE = 0.75
 _LATENT_ACCEPTANCE = 0.4
 _WALK_EVERY = 4
 _MOST_BOUNCES = 50  # for each coordinate, in one leapfrog step

@@ -13,7 +13,7 @@ from bica.sampler.builtin import builtin_prior
 from bica.sampler.prior import compile_prior, core_variables
 from bica.sampler.target import Target
 
-_KNEE = 1.5  # in units of 1 / sqrt(rows): the knee is at a weight of about two rows
+_KNEE = 1.2  # in units of 1 / sqrt(rows): the knee is at the weight of about one row
 
 
 class Problem:
