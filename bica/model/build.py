@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bica.data.blocks import block_labels
 from bica.data.screening import Screened, screen
 from bica.model.count import source_evidence
 from bica.model.gaps import gaussian_completion
@@ -19,6 +20,7 @@ from bica.model.settings import Hyperparameters
 
 _LEAST_THINNED_ROWS = 200
 _LEAST_ROWS_PER_SOURCE = 20
+_LEAST_BLOCK_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def build_model(
     *,
     prior: Prior = "normal",
     noise: str = "auto",
+    blocks: Any = None,
     thin: int | str = "auto",
     random_state: Any = None,
     **hyperparameters: Any,
@@ -67,6 +70,9 @@ def build_model(
     noise : "auto", "shared" or "channel"
         One noise sd, or one for each channel. "auto" is the latter wherever there are three or
         more channels and fewer sources, and otherwise one for channels of comparable scale.
+    blocks : int or array of shape (rows,), optional
+        Let each source's scale and weights vary between blocks of rows: this many consecutive
+        ones, or those that one label for each row gives.
     thin : "auto" or int
         Fit every `thin`-th row. "auto" keeps rows far enough apart to be independent.
     random_state : int or numpy.random.Generator, optional
@@ -83,7 +89,8 @@ def build_model(
     if thin != "auto" and not (isinstance(thin, Integral) and int(thin) >= 1):
         raise ValueError(f"thin must be 'auto' or a whole number from 1 up, not {thin!r}.")
     data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
-    fitter = PilotFitter(data.values, noise, np.random.default_rng(random_state))
+    block = row_blocks(data, blocks)[0]
+    fitter = PilotFitter(data.values, block, noise, np.random.default_rng(random_state))
     rank = data.values.shape[1]
     m = rank if n_components in (None, "auto") else int(n_components)  # type: ignore[arg-type]
 
@@ -92,13 +99,13 @@ def build_model(
         # Counting needs the stride before there is a pilot; principal components stand in.
         values, vectors = np.linalg.eigh(fitter.covariance / np.outer(fitter.scale, fitter.scale))
         leading = (vectors / np.sqrt(values))[:, -8:] / fitter.scale[:, None]
-        evidence = source_evidence(fitter, _stride(thin, fitter.completed @ leading, rank)[0])
+        evidence = source_evidence(fitter, _stride(thin, fitter.completed @ leading, rank, block)[0])
         m = max(evidence, key=evidence.__getitem__)
     pilot = fitter.fit(m)
-    stride, inflation = _stride(thin, pilot.sources(fitter.completed), rank)
+    stride, inflation = _stride(thin, pilot.sources(fitter.completed), rank, block)
 
     kept = slice(None, None, stride)
-    table = Table(data.values[kept], fitter.completed[kept], data.rows[kept], data.kept_names)
+    table = _table(data, fitter.completed, kept, block[kept])
     model = assemble(table, pilot, fitter.noise_groups(m), prior, hyper)
     pilot = _stored_pilot(model_data(model))  # relabelled, under a user's prior
     findings = Findings(
@@ -106,10 +113,18 @@ def build_model(
         stride=stride,
         inflation=inflation,
         evidence=list(evidence.items()),
-        near_gaussian=np.flatnonzero(near_gaussian(pilot.sources(fitter.fullest(m, kept)))).tolist(),
+        near_gaussian=near_gaussian(fitter.gains(pilot, kept)),
         repeatability=fitter.repeatability(pilot, stride).tolist(),
     )
     return with_record(model, findings, prior, hyper)
+
+
+def row_blocks(data: Screened, blocks: Any) -> tuple[np.ndarray, list[Any]]:
+    """Each kept row's block, numbered from 0, and the blocks' labels."""
+    if blocks is None:
+        return np.zeros(len(data.rows), int), [0]
+    count, labels = (blocks, None) if np.ndim(blocks) == 0 else (None, blocks)
+    return block_labels(count, labels, len(data.index), kept=data.rows, min_rows=_LEAST_BLOCK_ROWS)
 
 
 def rebuild_model(
@@ -121,8 +136,7 @@ def rebuild_model(
 ) -> pm.Model:
     """The model of an earlier fit, from the constants stored with its draws."""
     kept = slice(None, None, findings.stride)
-    completed = gaussian_completion(data.values)[0]
-    table = Table(data.values[kept], completed[kept], data.rows[kept], data.kept_names)
+    table = _table(data, gaussian_completion(data.values)[0], kept, constants.get("row_block"))
     hyper = replace(
         hyper,
         knots=constants["raw_knots"],
@@ -145,14 +159,20 @@ def model_data(model: pm.Model) -> dict[str, np.ndarray]:
     return {variable.name: variable.get_value() for variable in model.data_vars}
 
 
+def _table(data: Screened, completed: np.ndarray, kept: slice, block: np.ndarray | None) -> Table:
+    return Table(data.values[kept], completed[kept], data.rows[kept], data.kept_names, block)
+
+
 def _stored_pilot(constants: Mapping[str, np.ndarray]) -> Pilot:
     return Pilot(*(constants[f"pilot_{item.name}"] for item in fields(Pilot)))
 
 
-def _stride(thin: int | str, sources: np.ndarray, channels: int) -> tuple[int, float]:
+def _stride(thin: int | str, sources: np.ndarray, channels: int, block: np.ndarray) -> tuple[int, float]:
     least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_SOURCE * sources.shape[1], 4 * channels)
+    least = max(least, _LEAST_BLOCK_ROWS * len(block) // np.bincount(block).min())
     if thin == "auto":
         return independent_stride(sources, least)
-    if len(sources) // int(thin) < channels + 2:
+    fewest = np.bincount(block[:: int(thin)], minlength=block.max() + 1).min()
+    if len(sources) // int(thin) < channels + 2 or fewest < 2:
         raise ValueError(f"thin={thin} leaves too few of the {len(sources):,} rows. Lower it.")
     return int(thin), 1.0

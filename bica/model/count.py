@@ -3,7 +3,7 @@
 import numpy as np
 
 from bica.data.limits import MAX_SOURCES
-from bica.model.pilot import PilotFitter, negentropies
+from bica.model.pilot import PilotFitter
 
 
 def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
@@ -27,10 +27,10 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
         return -0.5 * rows * deviance - penalty * min(parameters, n * (n + 1) / 2) - 1e-6 * m
 
     def full(m: int) -> float:
-        sources = fitter.fit(m).sources(fitter.fullest(m, slice(None, None, stride)))
+        kept = slice(None, None, stride)
+        gains = fitter.gains(fitter.fit(m), kept) * rows / len(fitter.fullest(m, kept))
         # A source earns its gain only after paying for its shape and its rotation.
-        gains = rows * negentropies(sources) - penalty * (1 + (m - 1) / 2)
-        return gaussian(m) + np.maximum(gains, 0).sum()
+        return gaussian(m) + np.maximum(gains - penalty * (m + 1) / 2, 0).sum()
 
     start, best = 1, gaussian(1)
     for m in range(2, most + 1):

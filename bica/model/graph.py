@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bica.densities import mixture_weights
-from bica.model.mixtures import place_knots, standardized
+from bica.model.mixtures import centred_exp, place_knots, source_densities
 from bica.model.pilot import Pilot
 from bica.model.priors import Prior, add_mixing, add_noise, match_labels
 from bica.model.settings import Hyperparameters
@@ -24,6 +24,7 @@ class Table:
     completed: np.ndarray  # with the pilot's guess in each gap
     rows: np.ndarray  # positions in the user's table
     channels: list[str]
+    block: np.ndarray | None = None  # each row's, numbered from 0
 
 
 def assemble(
@@ -43,7 +44,11 @@ def assemble(
         sigma = add_noise(groups, pilot, hyper)
 
         pilot_sources = pilot.sources(table.completed)
-        grid, widths = place_knots(pilot_sources, hyper)
+        block = np.zeros(len(pilot_sources), int) if table.block is None else table.block
+        shares = np.bincount(block) / len(block)
+        log_scale = np.log([pilot_sources[block == at].std(axis=0) for at in range(len(shares))])
+        levelled = pilot_sources / centred_exp(log_scale)[block]
+        grid, widths = place_knots(levelled, hyper)
         model.add_coord("knot", np.arange(grid.shape[1]))
         raw_knots = pm.Data("raw_knots", grid, dims=_BY_KNOT)
         raw_bandwidth = pm.Data("raw_bandwidth", widths, dims=_BY_KNOT)
@@ -52,18 +57,21 @@ def assemble(
         smoothing = pt.zeros(1)
         if hyper.standardize:
             smoothing = pm.Gamma("smoothing", hyper.smoothing_shape, 1.0, dims="source")
-        knots, bandwidth, location, spread = standardized(
-            theta, raw_knots, raw_bandwidth, smoothing
-        )
-        knots = pm.Deterministic("knots", knots, dims=_BY_KNOT)
-        bandwidth = pm.Deterministic("bandwidth", bandwidth, dims=_BY_KNOT)
+        blocks = _add_blocks(block, log_scale, hyper) if len(shares) > 1 else None
+        densities = source_densities(theta, raw_knots, raw_bandwidth, smoothing, blocks)
+        location, spread = densities.location, densities.spread
+        for name, variable in densities.variables.items():
+            pm.Deterministic(name, variable, dims=("block", *_BY_KNOT)[-variable.ndim :])
+        mixture = [model[name] for name in ("theta", "knots", "bandwidth")]
+        if blocks:
+            mixture = [model[f"block_{x.name}"][model["row_block"]] for x in mixture]
 
         if hyper.standardize:
             A, mean = mixing, pm.Normal("mean", given["centre"], given["scale"], dims="channel")
         else:
             A = pm.Deterministic("A", spread[:, None] * mixing, dims=_MATRIX)
             mean = pm.Deterministic("mean", location @ mixing, dims="channel")
-        S = pm.NormalMixture("S", w=theta, mu=knots, sigma=bandwidth, dims=("row", "source"))
+        S = pm.NormalMixture("S", *mixture, dims=("row", "source"))
         _observe(table.values, mean + S @ A, sigma)
         if hyper.standardize:
             raw = A / spread[:, None]
@@ -72,10 +80,11 @@ def assemble(
     blur = ((pilot.sigma * pilot.unmixing) ** 2).sum(axis=1)
     extra = widths.min(axis=1) ** 2 * hyper.standardize
     blurred = np.sqrt(widths**2 + (blur + extra)[:, None])
-    weights = np.array([*map(mixture_weights, pilot_sources.T, grid, blurred)])
+    weights = np.array([*map(mixture_weights, levelled.T, grid, blurred)])
     weights += 0.1 / len(pilot_sources)
     weights /= weights.sum(axis=1, keepdims=True)
-    _, _, location, spread = standardized(weights, grid, widths, extra)
+    start = blocks and (np.zeros((len(shares), *grid.shape)), log_scale, shares)
+    _, location, spread, _ = source_densities(weights, grid, widths, extra, start)
     model.set_initval(theta, weights)
     model.set_initval(S, (pilot_sources - location) / spread)
     if hyper.standardize:
@@ -85,6 +94,23 @@ def assemble(
     else:
         model.set_initval(mixing, pilot.mixing)
     return model
+
+
+def _add_blocks(block: np.ndarray, start: np.ndarray, hyper: Hyperparameters) -> tuple[Any, ...]:
+    """Each block's tilt of the weights and log scale, for each source, and its share of rows."""
+    if not hyper.standardize:
+        raise ValueError("Blocks need standardize=True, which makes A mean the same in each.")
+    model = pm.modelcontext(None)
+    model.add_coord("block", np.arange(len(start)))
+    pm.Data("row_block", block, dims="row")
+    shape = (*start.shape, len(model.coords["knot"]))
+    tilt = pm.Normal("block_tilt", 0, hyper.block_tilt_sd, dims=("block", *_BY_KNOT))
+    variance = pm.InverseGamma("block_variance", *hyper.block_variance, dims="source")
+    log_scale = pm.Normal("block_log_scale", 0, pt.sqrt(variance), dims=("block", "source"))
+    model.set_initval(tilt, np.zeros(shape))
+    model.set_initval(variance, start.var(axis=0) + hyper.block_variance[1])
+    model.set_initval(log_scale, start - start.mean(axis=0))
+    return tilt, log_scale, pm.Data("block_share", np.bincount(block) / len(block), dims="block")
 
 
 def _observe(values: np.ndarray, expected: Any, sigma: Any) -> None:

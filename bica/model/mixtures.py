@@ -1,6 +1,6 @@
 """Each source's Gaussian mixture: where its knots go, and its moments."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,16 +41,42 @@ def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray
     return knots, np.sqrt((gaps**2 - least**2) / 4 + (_LEAST_BANDWIDTH * least) ** 2)
 
 
-def mixture_moments(theta: Any, knots: Any, variances: Any) -> tuple[Any, Any]:
-    """The mean and sd of Gaussian mixtures along the last axis, in NumPy or PyTensor."""
-    mean = (theta * knots).sum(axis=-1)
-    return mean, ((theta * (knots**2 + variances)).sum(axis=-1) - mean**2) ** 0.5
+class SourceDensities(NamedTuple):
+    raw: tuple[Any, Any, Any]  # weights, means and variances, by block if there are blocks
+    location: Any  # of each raw source, over all the rows
+    spread: Any
+    variables: dict[str, Any]  # the model's deterministic variables, for unit-variance sources
 
 
-def standardized(theta: Any, knots: Any, bandwidth: Any, smoothing: Any) -> tuple[Any, ...]:
-    """The smoothed mixtures' knots and bandwidths at mean 0 and variance 1, then their former
-    means and sds; in NumPy or PyTensor."""
+def source_densities(
+    theta: Any, knots: Any, bandwidth: Any, smoothing: Any, blocks: tuple[Any, ...] | None = None
+) -> SourceDensities:
+    """The sources' mixtures, in NumPy or PyTensor, with any leading axes.
+
+    `blocks` holds the tilts, the log scales and each block's share of the rows.
+    """
     variances = bandwidth**2 + smoothing[..., None]
-    location, spread = mixture_moments(theta, knots, variances)
-    unit = spread[..., None]
-    return (knots - location[..., None]) / unit, variances**0.5 / unit, location, spread
+    raw = (theta, knots, variances)
+    location, spread = _moments(*raw, axes=(-1,))
+    variables = {"knots": (knots - location[..., None]) / spread[..., None]}
+    variables["bandwidth"] = variances**0.5 / spread[..., None]
+    if blocks is not None:
+        tilt, log_scale, shares = blocks
+        weights, scale = theta[..., None, :, :] * np.exp(tilt), centred_exp(log_scale)[..., None]
+        weights = weights / weights.sum(axis=-1, keepdims=True)
+        raw = (weights, scale * knots, scale**2 * variances[..., None, :, :])
+        location, spread = _moments(shares[:, None, None] * weights, *raw[1:], axes=(-3, -1))
+        origin, unit = location[..., None, :, None], spread[..., None, :, None]
+        variables["block_theta"], variables["block_knots"] = weights, (raw[1] - origin) / unit
+        variables["block_bandwidth"] = raw[2] ** 0.5 / unit
+    return SourceDensities(raw, location, spread, variables)
+
+
+def centred_exp(log_scale: Any) -> Any:
+    """Scales (..., block, source) whose geometric mean over the blocks is 1."""
+    return np.exp(log_scale - log_scale.mean(axis=-2, keepdims=True))
+
+
+def _moments(weights: Any, means: Any, variances: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+    mean = (weights * means).sum(axis=axes)
+    return mean, ((weights * (means**2 + variances)).sum(axis=axes) - mean**2) ** 0.5

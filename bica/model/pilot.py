@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bica.blockica import fit_blocks
 from bica.densities.table import TabulatedDensity
 from bica.mica import fit_mica
 from bica.model.factors import Factors, fit_factors
@@ -36,10 +37,12 @@ class Pilot:
 class PilotFitter:
     """Fits pilots to one table, which may have gaps."""
 
-    def __init__(self, values: np.ndarray, noise: str, rng: np.random.Generator) -> None:
+    def __init__(
+        self, values: np.ndarray, block: np.ndarray, noise: str, rng: np.random.Generator
+    ) -> None:
         if noise not in ("auto", "shared", "channel"):
             raise ValueError(f"noise must be 'auto', 'shared' or 'channel', not {noise!r}.")
-        self.noise, self.rng = noise, rng
+        self.block, self.noise, self.rng = block, noise, rng
         self.missing = np.isnan(values).sum(axis=1)
         self.completed, self.centre, self.covariance = gaussian_completion(values)
         self.scale = np.sqrt(np.diag(self.covariance))
@@ -59,16 +62,41 @@ class PilotFitter:
         return fit_factors(self.covariance, sources, self.noise_groups(sources))
 
     def fullest(self, sources: int, rows: slice) -> np.ndarray:
-        """Enough of those rows, taking first the ones with fewest gaps, which distort a density."""
+        """The positions of enough of those rows, first the ones with fewest gaps to fill."""
         missing = self.missing[rows]
         allowed = np.sort(missing)[min(_ROWS_PER_SOURCE * sources, len(missing) - 1)]
         chosen = np.flatnonzero(missing <= max(allowed, (len(self.scale) - sources) // 2))
-        return self.completed[rows][chosen[:: -(-len(chosen) // _MOST_ROWS)]]
+        return np.arange(len(self.missing))[rows][chosen[:: -(-len(chosen) // _MOST_ROWS)]]
+
+    def gains(self, pilot: Pilot, rows: slice) -> np.ndarray:
+        """Each pilot source's log-likelihood on those rows, over that of a steady Gaussian."""
+        chosen = self.fullest(len(pilot.mixing), rows)
+        return _gains(pilot.sources(self.completed[chosen]), self.block[chosen])
+
+    def _separate(self, values: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """MICA's mixing and unmixing, unless a method that uses the blocks fits better."""
+        m = values.shape[1]
+        fits = [fit_mica(values, m, self.rng)]
+        enough = np.bincount(block)[block] >= 5 * m
+        names, labels = np.unique(block[enough], return_inverse=True)
+        if len(names) < 2:
+            return fits[0]
+        fits += [fit_blocks(values[enough], labels, method=x) for x in ("covariance", "fisher")]
+
+        def log_likelihood(fit: tuple[np.ndarray, np.ndarray]) -> float:
+            sources = values @ fit[1].T
+            volume = np.linalg.slogdet(fit[1] / sources.std(axis=0)[:, None]).logabsdet
+            return _gains(sources, block).sum() + len(values) * volume
+
+        mixing, unmixing = max(fits, key=log_likelihood)
+        sd = (values @ unmixing.T).std(axis=0)
+        return mixing * sd, unmixing / sd[:, None]
 
     def fit(self, sources: int, rows: slice = slice(None)) -> Pilot:
-        values, centre, scale = self.fullest(sources, rows), self.centre, self.scale
+        chosen, centre, scale = self.fullest(sources, rows), self.centre, self.scale
+        values, block = self.completed[chosen], self.block[chosen]
         if sources == len(scale):
-            mixing, unmixing = fit_mica(values, sources, self.rng)
+            mixing, unmixing = self._separate(values, block)
             # The data only bound sigma here. Start where it blurs no source by more than a tenth.
             groups = self.noise_groups(sources)
             sigma = group_scale(scale, groups)[groups]
@@ -77,7 +105,7 @@ class PilotFitter:
         loadings, noise, _ = self.factors(sources)
         weighted = loadings / noise
         to_factors = np.linalg.solve(weighted @ loadings.T, weighted)
-        mixing, unmixing = fit_mica((values - centre) @ to_factors.T, sources, self.rng)
+        mixing, unmixing = self._separate((values - centre) @ to_factors.T, block)
         return Pilot(centre, scale, mixing.T @ loadings, unmixing @ to_factors, np.sqrt(noise))
 
     def repeatability(self, pilot: Pilot, stride: int) -> np.ndarray:
@@ -102,18 +130,27 @@ def group_scale(scale: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return np.array([scale[groups == group].min() for group in range(groups.max() + 1)])
 
 
-def negentropies(sources: np.ndarray) -> np.ndarray:
-    """How much better than a Gaussian a mixture fits each column, in nats a row, after AIC."""
-    standard = np.ascontiguousarray(((sources - sources.mean(axis=0)) / sources.std(axis=0)).T)
-    return np.log(2 * np.pi * np.e) / 2 - np.array([TabulatedDensity(s).cost for s in standard])
+def _gains(sources: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """How much better than one Gaussian each column is fitted, after AIC, by one mixture or by a
+    scale and a density for each block."""
+
+    def by_mixture(part: np.ndarray) -> np.ndarray:
+        standard = np.ascontiguousarray(((part - part.mean(axis=0)) / part.std(axis=0)).T)
+        costs = np.array([TabulatedDensity(source).cost for source in standard])
+        return len(part) * (np.log(2 * np.pi * np.e) / 2 - costs)
+
+    if not np.ptp(block):
+        return by_mixture(sources)
+    parts = [sources[block == at] for at in np.flatnonzero(np.bincount(block) >= 10)]
+    scales = sum(len(x) * np.log(sources.std(axis=0) / x.std(axis=0)) - 1 for x in parts)
+    return np.maximum(by_mixture(sources), scales + sum(by_mixture(x).clip(0) for x in parts))
 
 
-def near_gaussian(sources: np.ndarray) -> np.ndarray:
-    """Which sources belong to a subspace that looks Gaussian, where any rotation fits as well.
+def near_gaussian(gains: np.ndarray) -> list[int]:
+    """The sources of a subspace that looks Gaussian, where any rotation fits as well.
 
     ICA finds the least Gaussian directions, so chance gains grow with the subspace's dimension.
     """
-    gains = len(sources) * negentropies(sources)
     sizes = np.arange(1, len(gains) + 1)
     size = sizes[np.sort(gains) < 3 + 1.5 * sizes].max(initial=0)
-    return (np.argsort(np.argsort(gains)) < size) & (size > 1)
+    return sorted(np.argsort(gains)[:size].tolist()) if size > 1 else []

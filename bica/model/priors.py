@@ -41,8 +41,8 @@ def add_mixing(name: str, prior: Prior, pilot: Pilot, hyper: Hyperparameters) ->
     scale = pm.Data("channel_scale", unit, dims="channel")
     if prior == "normal":
         centre, sd = hyper.mixing_mean
-        mean = pm.Normal("mu_a", centre, sd) if sd else centre
-        variance = pm.InverseGamma("variance_a", *hyper.mixing_variance)
+        mean = pm.Normal("mu_a", centre, sd, initval=float(centre)) if sd else centre
+        variance = pm.InverseGamma("variance_a", *hyper.mixing_variance, initval=1.0)
         return pm.Normal(name, mean * scale, pt.sqrt(variance) * scale, dims=_DIMS)
     rows, columns = map(np.arange, pilot.mixing.shape)
     if hyper.pivot:

@@ -40,6 +40,10 @@ class Hyperparameters:
     pivot : bool
         Factorise A with its rows and columns in the order that suits the pilot fit. Without
         this, a leading minor near zero is a wall that the chains cannot cross.
+    block_tilt_sd : float
+        With blocks, the sd of a block's log weights about the source's own.
+    block_variance : (float, float)
+        With blocks, shape and scale of the inverse gamma prior on the variance of log scales.
     """
 
     knots: int | ArrayLike | None = None
@@ -54,6 +58,8 @@ class Hyperparameters:
     lu_sd: float = 1.5
     lu_diagonal: tuple[float, float] = (2.0, 1.0)
     pivot: bool = True
+    block_tilt_sd: float = 1.5
+    block_variance: tuple[float, float] = (1.0, 0.02)
 
     def __post_init__(self) -> None:
         positive = {
@@ -61,6 +67,8 @@ class Hyperparameters:
             "smoothing_shape": (self.smoothing_shape,),
             "noise_variance": self.noise_variance or (),
             "mixing_variance": self.mixing_variance,
+            "block_tilt_sd": (self.block_tilt_sd,),
+            "block_variance": self.block_variance,
             "lu_sd": (self.lu_sd,),
             "lu_diagonal": self.lu_diagonal,
         }

@@ -15,14 +15,14 @@ from bica.model.build import model_data
 from bica.model.lu import lu_log_density
 from bica.model.settings import Hyperparameters
 from bica.sampler.matrices import Floats
-from bica.sampler.prior import SIGNATURE, ModelPrior
+from bica.sampler.prior import BY_BLOCK, SIGNATURE, ModelPrior
 
-SCALAR_SETTINGS = 11
+SCALAR_SETTINGS = 15
 
 
 def builtin_prior(model: pm.Model, hyper: Hyperparameters) -> ModelPrior:
     data = model_data(model)
-    names = [name for name in ("variance_a", "mu_a") if name in model.named_vars]
+    names = [name for name in (*BY_BLOCK, "block_variance", "variance_a", "mu_a") if name in model.named_vars]
     settings = [
         *hyper.mixing_mean,
         *hyper.mixing_variance,
@@ -31,12 +31,17 @@ def builtin_prior(model: pm.Model, hyper: Hyperparameters) -> ModelPrior:
         *(hyper.noise_variance or (0, 0)),
         hyper.standardize,
         hyper.smoothing_shape,
+        len(model.coords.get("block", ())),
+        hyper.block_tilt_sd,
+        *hyper.block_variance,
     ]
     vectors = ["channel_scale", "pilot_centre", "pilot_scale", "noise_scale"]
     vectors += ["pivot_source", "pivot_channel"]
     constants = np.hstack([settings, *(data.get(name, []) for name in vectors)], dtype=float)
-    start = np.array([0, hyper.mixing_mean[0]], dtype=float)[: len(names)]
-    return ModelPrior(_compiled(), constants, start, dict.fromkeys(names, ()))
+    starts = {name: np.array(model.rvs_to_initial_values[model[name]]) for name in names}
+    shapes = {name: start.shape for name, start in starts.items()}
+    unconstrained = [np.log(x) if "variance" in name else x for name, x in starts.items()]
+    return ModelPrior(_compiled(), constants, np.hstack([[], *map(np.ravel, unconstrained)]), shapes)
 
 
 @cache
@@ -52,9 +57,11 @@ def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
     at_mean = 1 + m * n
     at_sigma = at_mean + n
     at_hyper = at_sigma + len(sigma) + theta.size + m
-    out = np.zeros(at_hyper + 2 * len(hyper))
+    at_values = at_hyper + len(hyper)
+    out = np.zeros(at_values + len(hyper))
     mu_0, sd_0, shape_a, scale_a, lu_sd, lu_shape, lu_rate = constants[:7]
-    shape_e, scale_e, standardize, shape_s = constants[7:SCALAR_SETTINGS]
+    shape_e, scale_e, standardize, shape_s = constants[7:11]
+    blocks, tilt_sd, shape_b, scale_b = constants[11:SCALAR_SETTINGS]
     unit, rest = constants[SCALAR_SETTINGS : SCALAR_SETTINGS + n], constants[SCALAR_SETTINGS + n :]
 
     if standardize:
@@ -74,7 +81,23 @@ def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
             out[0] -= 0.5 * z * z
             out[at_sigma + g] = -z / rest[2 * n + g]
 
-    if len(hyper) == 0:  # LU
+    at = 0  # in `hyper`
+    if blocks:
+        at_scale = int(blocks) * theta.size
+        at = at_scale + int(blocks) * m
+        for i in range(at_scale):
+            out[0] -= 0.5 * (hyper[i] / tilt_sd) ** 2
+            out[at_hyper + i], out[at_values + i] = -hyper[i] / tilt_sd**2, hyper[i]
+        for j in range(m):
+            variance, shape, scale = math.exp(hyper[at + j]), shape_b + 0.5 * blocks, scale_b
+            for i in range(at_scale + j, at, m):
+                scale += 0.5 * hyper[i] * hyper[i]
+                out[at_hyper + i], out[at_values + i] = -hyper[i] / variance, hyper[i]
+            out[0] -= shape * hyper[at + j] + scale / variance
+            out[at_hyper + at + j], out[at_values + at + j] = scale / variance - shape, variance
+        at += m
+
+    if len(hyper) == at:  # LU
         rows, columns, pivoted = rest[-m - n : -n], rest[-n:], np.empty((m, n))
         for j in range(m):
             for i in range(n):
@@ -86,7 +109,7 @@ def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
                 out[1 + int(rows[j]) * n + int(columns[i])] = gradient[j, i] / unit[int(columns[i])]
         return (out,)
 
-    variance, mu = math.exp(hyper[0]), hyper[1] if sd_0 else mu_0
+    variance, mu = math.exp(hyper[at]), hyper[at + 1] if sd_0 else mu_0
     total, scale = 0.0, scale_a
     for j in range(m):
         for i in range(n):
@@ -95,9 +118,9 @@ def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
             scale += 0.5 * deviation * deviation
             out[1 + j * n + i] = -deviation / (variance * unit[i])
     shape = shape_a + 0.5 * m * n
-    out[0] -= shape * hyper[0] + scale / variance
-    out[at_hyper], out[at_hyper + len(hyper)] = scale / variance - shape, variance
+    out[0] -= shape * hyper[at] + scale / variance
+    out[at_hyper + at], out[at_values + at] = scale / variance - shape, variance
     if sd_0:
         out[0] -= 0.5 * ((mu - mu_0) / sd_0) ** 2
-        out[at_hyper + 1], out[at_hyper + 3] = total / variance - (mu - mu_0) / sd_0**2, mu
+        out[at_values - 1], out[-1] = total / variance - (mu - mu_0) / sd_0**2, mu
     return (out,)

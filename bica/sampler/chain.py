@@ -11,7 +11,7 @@ from bica.sampler.imputation import Imputer
 from bica.sampler.moves import STATISTICS, Pace, evaluate_batch, run_sweeps
 from bica.sampler.problem import Problem
 from bica.sampler.tables import table_resolution
-from bica.sampler.tiles import make_rows, untiled, update_cross
+from bica.sampler.tiles import Layout, update_cross
 
 _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
 # Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
@@ -36,26 +36,26 @@ def default_tune(problem: Problem) -> int:
 class Chain:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng = problem, rng
-        count, m = problem.count, len(problem.target.knots)
-        x = problem.pilot_rows
-        self.rows = make_rows(x, x[:, :m], rng.standard_normal((count, m), np.float32), np.ones(m))
+        count, m = problem.count, problem.sources
+        self.layout = Layout(problem.block, problem.pilot_rows.shape[1] + 1 + 2 * m)
+        self.rows = self.layout.rows(problem.pilot_rows, rng.standard_normal((count, m), np.float32))
         self.target = problem.target._replace(softness=np.full(m, count**-0.5))
         self.position = problem.position(problem.start, problem.prior.start, self.target.softness)
         self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, turn=0.0, gain=0.0)
         self.blocks = curvature.coordinate_blocks(problem)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in self.blocks]
         self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)
-        self._resolve_tables(np.zeros((1, m)))
+        self._resolve_tables(self.position, np.zeros((1, m)))
         self.imputer = None
         if problem.gaps is not None:
-            self.imputer = Imputer(problem.gaps, self.target.basis, self.rows)
+            self.imputer = Imputer(problem.gaps, self.target.basis, self.rows, self.layout)
             self.imputer.fit(*problem.raw_parameters(self.position))
             self.imputer.place(self.imputer.propose(rng, afresh=True))
 
     def evaluate(self) -> tuple[float, np.ndarray]:
         """The log density and its gradient here. Also brings the rows' outputs up to date."""
         values, gradients = evaluate_batch(
-            self.position[None], self.target, self.rows, self.rows.cross[None], self.problem.prior.function
+            self.position[None], self.target, self.rows, self.problem.prior.function
         )
         return values[0], gradients[0]
 
@@ -71,18 +71,21 @@ class Chain:
             run_sweeps(*state, pace or self.pace, self.rng, *(x[at : at + 1] for x in result), totals)
         return result
 
-    def draw_sources(self, parameters: dict[str, np.ndarray]) -> np.ndarray:
-        """The raw sources given the rest of the state: v is s plus noise of variance lambda."""
+    def draw_sources(self, theta: np.ndarray, knots: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """The raw sources, given the rest of the state and their mixtures (block, source, knot).
+
+        v is s plus noise of variance lambda.
+        """
         self.evaluate()
-        rows, target, m = self.rows, self.target, len(self.target.knots)
-        v = untiled(rows.tiles[:, -2 * m : -m] + rows.shifts, self.problem.count)[:, :, None]
-        prior = target.kernel_variances + parameters.get("smoothing", np.zeros(m))[:, None]
-        total = prior + rows.moved[:, None]
+        rows, m, block = self.rows, self.problem.sources, self.problem.block
+        v = self.layout.gather(rows.tiles[:, -2 * m : -m] + rows.shifts)
+        total = variances + rows.moved[:, None]
         with np.errstate(divide="ignore"):
-            odds = np.log(parameters["theta"] / total**0.5) - 0.5 * (v - target.knots) ** 2 / total
-        labels = (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=2)
-        knot, share = target.knots[range(m), labels], (prior / total)[range(m), labels]
-        return self.rng.normal(knot + share * (v[:, :, 0] - knot), np.sqrt(share * rows.moved))
+            odds = np.log(theta / total**0.5)[block]
+        odds -= 0.5 * (v[:, :, None] - knots[block]) ** 2 / total[block]
+        at = block[:, None], range(m), (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=2)
+        share = (variances / total)[at]
+        return self.rng.normal(knots[at] + share * (v - knots[at]), np.sqrt(share * rows.moved))
 
     def warm_up(self, sweeps: int) -> Iterator[int]:
         """Disperse the start, then adapt over growing windows, yielding the sweeps in each."""
@@ -137,12 +140,13 @@ class Chain:
         window = self.sweep(count, pace, totals)
         positions, smoothing = window.positions[count // 4 :], window.draws[count // 4 :, index["t"]]
         self._fit_guide(totals / count)
-        self._resolve_tables(smoothing)
+        self._resolve_tables(positions[-1], smoothing)
         if self.imputer is not None:
             self.imputer.fit(*problem.raw_parameters(positions.mean(axis=0)))
         if self.target.standardize:
             # The standard error of a variance of V, which is how finely the data measure t.
-            softness = _SOFTNESS * self.rows.guide_variance * (2 / problem.count) ** 0.5
+            V = self.target.densities.shares @ self.rows.guide_variance
+            softness = _SOFTNESS * V * (2 / problem.count) ** 0.5
             self.target = self.target._replace(softness=softness)
             problem.set_smoothing(positions, smoothing, softness)
             self.position = positions[-1].copy()
@@ -160,7 +164,7 @@ class Chain:
         # curvature suggests. Leapfrog's error in u grows as the fourth power of u's speed.
         variances = curvature.mass_variances(self.mass, problem.size)
         widths = [np.mean(positions[:, index[x]].var(axis=0) / variances[index[x]]) for x in "Zs"]
-        coupling = float(((self.rows.L @ self.rows.slopes) ** 2).sum())
+        coupling = float(((self.rows.L[self.rows.blocks] @ self.rows.slopes) ** 2).sum())
         self.pace = self.pace._replace(
             duration=_DURATION * float(max(1, *widths)) ** 0.5,
             turn=min(1.0, _TURN * max(coupling, 1) ** -0.25),
@@ -168,14 +172,18 @@ class Chain:
 
     def _fit_guide(self, means: np.ndarray) -> None:
         """Choose V and a so that, on average, a row's log weight has no slope or curvature in v."""
-        rows, m = self.rows, len(self.target.knots)
+        rows, m = self.rows, self.problem.sources
         shifts, scores, squares = means
-        information = squares.sum(axis=(0, 2), dtype=float) / self.problem.count
-        rows.guide_variance[:] = 1 / np.maximum(information, 1)
-        rows.tiles[:, -2 * m : -m] += shifts + rows.guide_variance[:, None] * scores
+        sums = np.add.reduceat(squares.sum(axis=2, dtype=float), rows.first_tiles[:-1])
+        information = sums / (self.problem.count * self.target.densities.shares[:, None])
+        # Without blocks no source is wider than 1; with them, each is no wider than its scale.
+        least = self.problem.block_scales(self.position) ** -2
+        rows.guide_variance[:] = 1 / np.maximum(information, least)
+        rows.tiles[:, -2 * m : -m] += shifts + rows.guide_variance[rows.blocks, :, None] * scores
         update_cross(rows)
 
-    def _resolve_tables(self, smoothing: np.ndarray) -> None:
-        variances = self.target.kernel_variances + 0.5 * smoothing.min(axis=0)[:, None]
-        core, bits = table_resolution(self.target.knots, variances**0.5, self.problem.count)
-        self.rows.core[:], self.rows.bits[:] = core, bits
+    def _resolve_tables(self, position: np.ndarray, smoothing: np.ndarray) -> None:
+        densities = self.target.densities
+        variances = densities.kernel_variances + 0.5 * smoothing.min(axis=0)[:, None]
+        core, self.rows.bits[:] = table_resolution(densities.knots, variances**0.5, self.problem.count)
+        self.rows.core[:] = core * self.problem.block_scales(position)

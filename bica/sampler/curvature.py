@@ -21,30 +21,38 @@ def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
     """
     Z, z, s, r, t, hyper = problem.index.values()
     m = len(Z)
-    own, singles = [np.diagonal(Z)[:, None], r], [Z[:, m:].ravel(), hyper]
+    varying = _by_block(problem)
+    own, singles = [np.diagonal(Z)[:, None], r], [Z[:, m:].ravel(), hyper[varying.size :]]
     if problem.target.standardize:
         own += [z[:m, None], t[:, None]]
         singles += [z[m:]]
     upper = np.triu_indices(m, 1)
     blocks = [np.hstack(own), np.column_stack([Z[upper], Z[upper[::-1]]]), s[None]]
-    blocks.append(np.concatenate(singles)[:, None])
+    blocks += [varying, np.concatenate(singles)[:, None]]
     if problem.size <= _LARGEST_DENSE:
         return [np.sort(np.concatenate([block.ravel() for block in blocks]))[None]]
     return [block for block in blocks if block.size]
+
+
+def _by_block(problem: Problem) -> np.ndarray:
+    """The tilts and log scale of each source in each block of rows, as (block x source, knot + 1)."""
+    L, (m, K) = len(problem.target.densities.shares), problem.index["r"].shape
+    count, hyper = L * m * (L > 1), problem.index["hyper"]
+    return np.column_stack([hyper[: count * K].reshape(count, K), hyper[count * K :][:count]])
 
 
 def fisher_information(
     problem: Problem, target: Target, rows: Rows, blocks: list[np.ndarray], positions: np.ndarray
 ) -> list[np.ndarray]:
     """The likelihood's curvature, from the scatter of its gradient between groups of rows."""
-    groups, crosses = row_groups(rows, _GROUPS)
-    count = len(crosses)
+    groups = row_groups(rows, _GROUPS)
+    count = len(groups.cross) // len(rows.cross)
     wanted = _SAMPLES_PER_COORDINATE * max(block.shape[1] for block in blocks)
     chosen = positions[np.linspace(len(positions) - 1, 0, int(wanted // count) + 1).astype(int)]
     deviations = []
     for position in chosen:
         repeated = np.tile(position, (count, 1))
-        _, gradients = evaluate_batch(repeated, target, groups, crosses, problem.prior.function)
+        _, gradients = evaluate_batch(repeated, target, groups, problem.prior.function)
         deviations.append(gradients - gradients.mean(axis=0))  # the prior's part cancels
     scores = np.vstack(deviations).T
     weight = rows.counts.sum() / groups.counts.sum() / len(chosen)
@@ -60,7 +68,7 @@ def prior_curvature(
     formulas in r and t, where the curvature at one point says little about the next.
     """
     index, position = problem.index, positions[-1]
-    nudge = np.full(problem.size, 0.3 / target.radial_precision**0.5)
+    nudge = np.full(problem.size, 0.3 / target.densities.radial_precision**0.5)
     nudge[index["s"]] = 0.02 * position[index["s"]]
     nudge[index["hyper"]] = 0.1
     weights = np.isin(np.arange(problem.size), index["r"])
@@ -70,8 +78,8 @@ def prior_curvature(
     probes = np.tile(position, (len(columns) + 1, 1))
     for probe, (at, k) in zip(probes, columns, strict=False):
         probe[blocks[at][:, k]] += nudge[blocks[at][:, k]]
-    empty, crosses = no_rows(rows, len(probes))
-    values, gradients = evaluate_batch(probes, target, empty, crosses, problem.prior.function)
+    empty = no_rows(rows, len(probes))
+    values, gradients = evaluate_batch(probes, target, empty, problem.prior.function)
     changes = np.where(np.isfinite(values)[:, None], gradients[-1] - gradients, 0) * smooth
 
     curvatures = [np.zeros((*block.shape, block.shape[1])) for block in blocks]
@@ -79,9 +87,11 @@ def prior_curvature(
         curvatures[at][:, k] = change[blocks[at]] / nudge[blocks[at][:, k, None]]
 
     floor = np.ones(problem.size)
-    floor[index["r"]] = _KNEE_CURVATURE / target.knee**2
+    floor[index["r"]] = _KNEE_CURVATURE / target.densities.knee**2
     floor[index["t"]] = 0.1 / target.softness**2
     floor[index["s"]] = 0.1 / (positions[:, index["s"]] ** 2).mean(axis=0)
+    # A tilt is stiff while its knot has weight, which it may gain at any time.
+    floor[_by_block(problem)[:, :-1]] = 0.03 * problem.count / len(rows.cross)
     source = np.full(problem.size, -1)
     source[index["r"]] = np.arange(len(index["r"]))[:, None]
     radial = 2 * (positions * weights).T
@@ -89,7 +99,7 @@ def prior_curvature(
         curvature[:] = _absolute((curvature + curvature.swapaxes(1, 2)) / 2)
         same = source[block][:, :, None] == source[block][:, None, :]
         outer = radial[block] @ radial[block].swapaxes(1, 2) / len(positions)
-        curvature += target.radial_precision * same * outer
+        curvature += target.densities.radial_precision * same * outer
         curvature += floor[block][:, :, None] * np.eye(block.shape[1])
     return curvatures
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from bica.model.gaps import Gaps
 from bica.sampler.likelihood import Rows
+from bica.sampler.tiles import Layout
 
 
 class Imputer:
@@ -13,10 +14,12 @@ class Imputer:
     fixed during warm-up. Only the sources' departure from that decides acceptance.
     """
 
-    def __init__(self, gaps: Gaps, basis: np.ndarray, rows: Rows) -> None:
+    def __init__(self, gaps: Gaps, basis: np.ndarray, rows: Rows, layout: Layout) -> None:
         self.gaps, self.basis, self.rows = gaps, basis, rows
         self.inverse_basis = np.linalg.inv(basis)
-        self.tile, self.within = np.divmod(gaps.rows, rows.tiles.shape[2])
+        self.tile, self.within = layout.tile[gaps.rows], layout.within[gaps.rows]
+        block = rows.blocks[self.tile]
+        self.members = [np.flatnonzero(block == at) for at in range(len(rows.cross))]
         self.x = rows.tiles[self.tile, : len(basis), self.within] @ basis
 
     def fit(self, B: np.ndarray, offset: np.ndarray, psi: np.ndarray) -> None:
@@ -34,11 +37,13 @@ class Imputer:
     def place(self, x: np.ndarray) -> None:
         """Put these values in the tiles, and bring the cross-products up to date."""
         tiles, cross = self.rows.tiles, self.rows.cross
-        before = tiles[self.tile, : len(cross), self.within].astype(float)
+        before = tiles[self.tile, : cross.shape[1], self.within].astype(float)
         after = before.copy()
         after[:, : len(self.basis)] = (x @ self.inverse_basis).astype(np.float32)
-        tiles[self.tile, : len(cross), self.within] = after
-        cross += after.T @ after - before.T @ before
+        tiles[self.tile, : cross.shape[1], self.within] = after
+        for block, members in enumerate(self.members):
+            new, old = after[members], before[members]
+            cross[block] += new.T @ new - old.T @ old
         self.x = x
 
     def log_ratios(self, B: np.ndarray, offset: np.ndarray, psi: np.ndarray) -> np.ndarray:
@@ -47,8 +52,10 @@ class Imputer:
         The factors of p(x) outside the expectation are N(x; offset + a B, B'(V - lambda)B + Psi).
         """
         rows, m = self.rows, len(B)
-        covariance = B.T * (rows.guide_variance - rows.moved) @ B + np.diag(psi)
         guided = self.x - offset - rows.tiles[self.tile, -2 * m : -m, self.within] @ B
         plain = self.x - self.offset
-        squares = (guided @ np.linalg.inv(covariance)) * guided - (plain @ self.precision) * plain
+        squares = -(plain @ self.precision) * plain
+        for V, members in zip(rows.guide_variance, self.members, strict=True):
+            precision = np.linalg.inv(B.T * (V - rows.moved) @ B + np.diag(psi))
+            squares[members] += (guided[members] @ precision) * guided[members]
         return rows.log_weights[self.tile, self.within] - 0.5 * squares.sum(axis=1)

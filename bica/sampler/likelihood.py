@@ -20,6 +20,7 @@ from bica.sampler.matrices import (
     Floats,
     Integers,
     Singles,
+    add_corner,
     cholesky,
     invert,
     kernel,
@@ -35,17 +36,19 @@ _LARGEST_KEY = 20 << MANTISSA_BITS
 
 
 class Rows(NamedTuple):
-    """The data and the chain's state for each row, in tiles that fit the cache."""
+    """The data and the chain's state for each row, block by block, in tiles that fit the cache."""
 
     tiles: Singles  # (tile, [x in the pilot's basis, 1, a, u], row)
     counts: Integers  # rows in each tile; the rest is zero padding
-    cross: Floats  # cross-products of [x, 1, a]
-    guide_variance: Floats  # V
-    core: Floats  # each source's table resolution
+    blocks: Integers  # of each tile
+    first_tiles: Integers  # of each block, then the number of tiles
+    cross: Floats  # (block, ...): cross-products of [x, 1, a]
+    guide_variance: Floats  # (block, source): V
+    core: Floats  # (block, source): the tables' resolution
     bits: Integers
     shifts: Singles  # output (tile, source, row): v - a
     slopes: Singles  # output, likewise: the slope of the log weight in v
-    L: Singles  # output
+    L: Singles  # output (block, source, source)
     moved: Floats  # output: lambda
     log_weights: Floats  # output (tile, row): log prod_j g_j(v_j) / N(v_j; a_j, V_j)
 
@@ -97,9 +100,8 @@ def source_noise(B: Floats, psi: Floats) -> Noise:
 
 
 @kernel
-def _apply_map(rows: Rows, shift_map: Floats) -> None:
-    """Set `rows.shifts` to the tiles' rows times `shift_map`."""
-    tiles, shifts = rows.tiles, rows.shifts
+def _apply_map(tiles: Singles, shift_map: Floats, shifts: Singles) -> None:
+    """Set `shifts` to the tiles' rows times `shift_map`."""
     columns, m = shift_map.shape
     factors = np.empty((m, columns), single)
     for c in range(columns):
@@ -110,9 +112,8 @@ def _apply_map(rows: Rows, shift_map: Floats) -> None:
 
 
 @kernel
-def _map_gradient(rows: Rows) -> Floats:
-    """The tiles' cross-products with `rows.slopes`."""
-    tiles, slopes = rows.tiles, rows.slopes
+def _map_gradient(tiles: Singles, slopes: Singles) -> Floats:
+    """The tiles' cross-products with the slopes."""
     columns, m = tiles.shape[1], slopes.shape[1]
     total = np.zeros((columns, m))
     part = np.empty((columns, m), single)
@@ -133,16 +134,17 @@ def _map_gradient(rows: Rows) -> Floats:
 
 
 @kernel
-def _weigh_source(rows: Rows, j: int, mixture: Floats, d_mixture: Floats) -> bool:
+def _weigh_source(rows: Rows, block: int, j: int, mixture: Floats, d_mixture: Floats) -> bool:
     """Add source j's factor to the rows' log weights, and fill in its slopes.
 
     `mixture` is (3, knot): log weights, means and variances. Returns False on divergence.
     """
-    tiles, counts, shifts, log_weights = rows.tiles, rows.counts, rows.shifts, rows.log_weights
-    slopes = rows.slopes
+    start, stop = rows.first_tiles[block], rows.first_tiles[block + 1]
+    tiles, counts, shifts = rows.tiles[start:stop], rows.counts[start:stop], rows.shifts[start:stop]
+    slopes, log_weights = rows.slopes[start:stop], rows.log_weights[start:stop]
     guide = tiles.shape[1] - 2 * shifts.shape[1] + j
-    inverse_core = single(1 / rows.core[j])
-    shift = MANTISSA_BITS - rows.bits[j]
+    core, shift = rows.core[block, j], MANTISSA_BITS - rows.bits[block, j]
+    inverse_core = single(1 / core)
     lowest, highest = np.int32(0), np.int32(0)
     for tile in range(len(tiles)):
         for t in range(counts[tile]):
@@ -152,13 +154,16 @@ def _weigh_source(rows: Rows, j: int, mixture: Floats, d_mixture: Floats) -> boo
         return False
     first_bin = lowest >> shift
     bins = (highest >> shift) - first_bin + 1
-    table = build_table(mixture[0], mixture[1], mixture[2], first_bin, bins, rows.core[j], shift)
+    widened = np.empty(mixture.shape[1])
+    for k in range(len(widened)):
+        widened[k] = mixture[2, k] + rows.moved[j]
+    table = build_table(mixture[0], mixture[1], widened, first_bin, bins, core, shift)
 
     cubics, inverse_widths = table.cubics, table.inverse_widths
     moments = np.zeros((bins, 4))
     keys = np.empty(tiles.shape[2], np.int32)
     mask, unit = (1 << shift) - 1, 1 / (1 << shift)
-    precision = 1 / rows.guide_variance[j]
+    precision = 1 / rows.guide_variance[block, j]
     for tile in range(len(tiles)):
         for t in range(counts[tile]):
             keys[t] = table_key(tiles[tile, guide, t] + shifts[tile, j, t], inverse_core)
@@ -175,7 +180,7 @@ def _weigh_source(rows: Rows, j: int, mixture: Floats, d_mixture: Floats) -> boo
             moments[at, 1] += place
             moments[at, 2] += square
             moments[at, 3] += square * place
-    gradient = table_gradient(table, moments, mixture[1], mixture[2])
+    gradient = table_gradient(table, moments, mixture[1], widened)
     for part in range(3):
         for k in range(mixture.shape[1]):
             d_mixture[part, k] = gradient[part, k]
@@ -184,15 +189,16 @@ def _weigh_source(rows: Rows, j: int, mixture: Floats, d_mixture: Floats) -> boo
 
 @kernel
 def source_terms(
-    rows: Rows, noise: Noise, y_map: Floats, mixtures: Floats, d_mixtures: Floats
+    rows: Rows, block: int, noise: Noise, y_map: Floats, mixtures: Floats, d_mixtures: Floats
 ) -> tuple[float, Floats, Floats]:
     """log N(y; a, V + R) plus the rows' log weights, with its derivatives in `y_map` and R.
 
-    y is [x, 1] times `y_map`. `mixtures` is (source, 3, knot), already widened by lambda.
+    y is [x, 1] times `y_map`. `mixtures` is (source, 3, knot). It covers one block.
     """
     observed, m = y_map.shape
-    V = rows.guide_variance
-    count = rows.cross[observed - 1, observed - 1]
+    V, cross = rows.guide_variance[block], rows.cross[block]
+    start, stop = rows.first_tiles[block], rows.first_tiles[block + 1]
+    count = cross[observed - 1, observed - 1]
     R = np.empty((m, m))
     total = np.empty((m, m))
     e_map = np.zeros((observed + m, m))  # y - a, from [x, 1, a]
@@ -217,23 +223,23 @@ def source_terms(
         for i in range(observed + m):
             shift_map[i, j] = mean_map[i, j]
         for k in range(m):
-            shift_map[observed + m + k, j] = rows.L[k, j] = root[j, k]
+            shift_map[observed + m + k, j] = rows.L[block, k, j] = root[j, k]
 
-    _apply_map(rows, shift_map)
-    log_weights = rows.log_weights.reshape(-1)
+    _apply_map(rows.tiles[start:stop], shift_map, rows.shifts[start:stop])
+    log_weights = rows.log_weights[start:stop].reshape(-1)
     for t in range(len(log_weights)):
         log_weights[t] = 0
     value = -0.5 * count * log_determinant
     for j in range(m):
         value += 0.5 * count * math.log(V[j])
-        if not _weigh_source(rows, j, mixtures[j], d_mixtures[j]):
+        if not _weigh_source(rows, block, j, mixtures[j], d_mixtures[j]):
             value = -math.inf
     for t in range(len(log_weights)):
         value += log_weights[t]
-    d_shift_map = _map_gradient(rows)
+    d_shift_map = _map_gradient(rows.tiles[start:stop], rows.slopes[start:stop])
 
     e_transposed = transposed(e_map)
-    crossed = product(rows.cross, e_map)
+    crossed = product(cross, e_map)
     scatter = product(e_transposed, crossed)
     d_mean_map = d_shift_map[: observed + m]
     d_J = product(e_transposed, d_mean_map)
@@ -262,23 +268,26 @@ def source_terms(
 
 @kernel
 def log_likelihood(
-    rows: Rows, x_map: Floats, B: Floats, psi: Floats, noise: Noise, mixtures: Floats
+    rows: Rows, first_block: int, x_map: Floats, B: Floats, psi: Floats, noise: Noise, mixtures: Floats
 ) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
     """log p(x, u) - log p(u), summed over the rows.
 
-    A row less its offset is [x, 1] times `x_map`. `mixtures` is (source, 3, knot): log weights,
-    means and variances before widening, which is done in place. Returns the value and the
+    A row less its offset is [x, 1] times `x_map`. `mixtures` is (block, source, 3, knot): log
+    weights, means and variances, for the blocks from `first_block` on. Returns the value and the
     derivatives in B, the offset, psi, the mixtures and Q, the last for `noise_gradient`.
     """
     m, n = B.shape
-    count = rows.cross[n, n]
     W = product(transposed(noise.weighted), noise.Q)
     y_map = product(x_map, W)
-    for j in range(m):
-        for k in range(mixtures.shape[2]):
-            mixtures[j, 2, k] += noise.moved[j]
-    d_mixtures = np.zeros(mixtures.shape)
-    value, d_y_map, d_Q = source_terms(rows, noise, y_map, mixtures, d_mixtures)
+    d_mixtures, cross = np.zeros(mixtures.shape), np.zeros((n + 1, n + 1))
+    value, d_y_map, d_Q = 0.0, np.zeros((n + 1, m)), np.zeros((m, m))
+    for at in range(len(mixtures)):
+        terms = source_terms(rows, first_block + at, noise, y_map, mixtures[at], d_mixtures[at])
+        value += terms[0]
+        add_corner(d_y_map, terms[1])
+        add_corner(d_Q, terms[2])
+        add_corner(cross, rows.cross[first_block + at])
+    count = cross[n, n]
     value -= 0.5 * count * (noise.log_determinant + n * math.log(2 * math.pi))
 
     d_W = product(transposed(x_map), d_y_map)
@@ -294,11 +303,11 @@ def log_likelihood(
 
     if n > m:  # the part of x that no y explains; y minimises it, so y's own change drops out
         fitted = product(y_map, B)
-        residual_map = np.zeros((n + 1 + m, n))
+        residual_map = np.empty((n + 1, n))
         for c in range(n + 1):
             for i in range(n):
                 residual_map[c, i] = x_map[c, i] - fitted[c, i]
-        crossed = product(rows.cross[: n + 1], residual_map)
+        crossed = product(cross, residual_map)
         with_y = product(transposed(y_map), crossed)
         for i in range(n):
             squares = 0.0
@@ -314,8 +323,9 @@ def log_likelihood(
     d_log_kappa = 0.0
     for j in range(m):
         d_moved = -d_Q[j, j]
-        for k in range(mixtures.shape[2]):
-            d_moved += d_mixtures[j, 2, k]
+        for at in range(len(mixtures)):
+            for k in range(mixtures.shape[3]):
+                d_moved += d_mixtures[at, j, 2, k]
         d_log_kappa += d_moved * noise.moved[j]
         d_Q[j, j] += d_moved * noise.moved[j] / noise.Q[j, j]
     through_W = product(noise.weighted, d_W)

@@ -48,6 +48,14 @@ def transposed(matrix: Floats) -> Floats:
 
 
 @kernel
+def add_corner(total: Floats, matrix: Floats) -> None:
+    """Add to `total` the top left corner of `matrix` that has its shape."""
+    for i in range(total.shape[0]):
+        for j in range(total.shape[1]):
+            total[i, j] += matrix[i, j]
+
+
+@kernel
 def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
     """The lower Cholesky factor and its inverse; NaN, not an exception, if there is none."""
     size = len(matrix)

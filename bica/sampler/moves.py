@@ -161,7 +161,7 @@ def _turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> fl
     push, cosine, sine = np.float32(kick), np.float32(math.cos(angle)), np.float32(math.sin(angle))
     energy = 0.0
     for tile in range(len(momenta)):
-        np.dot(rows.L, rows.slopes[tile], force)
+        np.dot(rows.L[rows.blocks[tile]], rows.slopes[tile], force)
         for j in range(m):
             u, p = rows.tiles[tile, rows.tiles.shape[1] - m + j], momenta[tile, j]
             squares = np.float32(0)
@@ -187,7 +187,7 @@ def _tally(rows: Rows, totals: Singles) -> None:
     """Add each row's v - a, score of g and squared score to `totals`, for refitting the guide."""
     for tile in range(len(rows.tiles)):
         for j in range(rows.shifts.shape[1]):
-            precision = 1 / rows.guide_variance[j]
+            precision = 1 / rows.guide_variance[rows.blocks[tile], j]
             for t in range(rows.counts[tile]):
                 score = rows.slopes[tile, j, t] - rows.shifts[tile, j, t] * precision
                 totals[0, tile, j, t] += rows.shifts[tile, j, t]
@@ -213,8 +213,8 @@ def run_sweeps(
     size = len(position)
     old_latents = np.empty(rows.shifts.shape, np.float32)
     momenta = np.zeros(rows.shifts.shape, np.float32)
-    m = momenta.shape[1]
-    state: State = evaluate(position, target, rows, log_prior)
+    m, first = momenta.shape[1], np.int64(0)  # a literal 0 would compile `evaluate` once more
+    state: State = evaluate(position, target, rows, first, log_prior)
     log_weights = rows.log_weights.copy()
     for sweep in range(len(draws)):
         # A random walk now and then frees rows that lie between two modes of a source.
@@ -222,9 +222,9 @@ def run_sweeps(
         step = pace.steps[1] * (1 + 2 * rng.random()) if walk else pace.steps[1]
         keep = 1.0 if walk else math.sqrt(1 - step * step)
         _propose_latents(rows, keep, step, rng, old_latents, log_weights)
-        evaluate(position, target, rows, log_prior)
+        evaluate(position, target, rows, first, log_prior)
         moved = _settle_latents(rows, old_latents, log_weights)
-        state = evaluate(position, target, rows, log_prior)
+        state = evaluate(position, target, rows, first, log_prior)
         log_weights = rows.log_weights.copy()
         if totals.size:
             _tally(rows, totals)
@@ -254,7 +254,7 @@ def run_sweeps(
             for i in range(size):
                 momentum[i] += 0.5 * step * proposal.gradient[i]
             _drift(mass, trial, momentum, step)
-            proposal = evaluate(trial, target, rows, log_prior)
+            proposal = evaluate(trial, target, rows, first, log_prior)
             if proposal.log_density == -math.inf:
                 break
             for i in range(size):
@@ -284,28 +284,13 @@ def run_sweeps(
 
 @entry_point
 def evaluate_batch(
-    positions: Floats, target: Target, rows: Rows, crosses: Floats, log_prior: LogPrior
+    positions: Floats, target: Target, rows: Rows, log_prior: LogPrior
 ) -> tuple[Floats, Floats]:
-    """The log density and gradient at each position, each on its own equal share of the tiles."""
+    """The log density and gradient at each position, each on its own run of the rows' blocks."""
     values, gradients = np.empty(len(positions)), np.empty(positions.shape)
-    share = len(rows.tiles) // len(positions)
-    for index in range(len(positions)):
-        start, stop = index * share, (index + 1) * share
-        part = Rows(
-            rows.tiles[start:stop],
-            rows.counts[start:stop],
-            crosses[index],
-            rows.guide_variance,
-            rows.core,
-            rows.bits,
-            rows.shifts[start:stop],
-            rows.slopes[start:stop],
-            rows.L,
-            rows.moved,
-            rows.log_weights[start:stop],
-        )
-        state = evaluate(positions[index], target, part, log_prior)
-        values[index] = state.log_density
+    for at in range(len(positions)):
+        state = evaluate(positions[at], target, rows, at * len(target.densities.shares), log_prior)
+        values[at] = state.log_density
         for i in range(positions.shape[1]):
-            gradients[index, i] = state.gradient[i]
+            gradients[at, i] = state.gradient[i]
     return values, gradients

@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors
 
 # The kernels hold these terms themselves, in coordinates where they stay finite.
 _IN_KERNEL = ("theta", "S", "X", "frame")
+BY_BLOCK = ("block_tilt", "block_log_scale")  # first among the hyperparameters, in this order
 _ARGUMENTS = (2, 1, 1, 2, 1, 1, 1)  # the dimensions of what target.LogPrior takes
 SIGNATURE = numba.types.Tuple((numba.float64[:],))(
     numba.types.Tuple([numba.types.Array(numba.float64, ndim, "C") for ndim in _ARGUMENTS])
@@ -43,6 +44,7 @@ def core_variables(model: pm.Model) -> list[Any]:
 def compile_prior(model: pm.Model) -> ModelPrior:
     core = core_variables(model)
     hypers = [v for v in model.free_RVs if v not in core and v.name != "S"]
+    hypers.sort(key=lambda v: (*BY_BLOCK, v.name).index(v.name))
     if discrete := [v.name for v in hypers if not v.dtype.startswith("float")]:
         raise ValueError(f"The tuned sampler cannot move the discrete {discrete}; use pm.sample.")
     inputs = [pt.tensor(dtype="float64", shape=(None,) * ndim) for ndim in _ARGUMENTS]

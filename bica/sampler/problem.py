@@ -7,10 +7,11 @@ import pymc as pm
 
 from bica.model.build import Record, model_data
 from bica.model.gaps import Gaps, gaussian_completion
-from bica.model.mixtures import mixture_moments, standardized
+from bica.model.mixtures import SourceDensities, centred_exp, source_densities
 from bica.model.pilot import group_scale
 from bica.sampler.builtin import builtin_prior
-from bica.sampler.prior import compile_prior, core_variables
+from bica.sampler.mixtures import Densities
+from bica.sampler.prior import BY_BLOCK, compile_prior, core_variables
 from bica.sampler.target import Target
 
 _KNEE = 1.2  # in units of 1 / sqrt(rows): the knee is at the weight of about one row
@@ -31,7 +32,8 @@ class Problem:
         (m, K), n = data["raw_knots"].shape, len(scale)
 
         values = model.rvs_to_values[model["X"]].data
-        self.count, self.gaps = rows, None
+        self.count, self.sources, self.gaps = rows, m, None
+        self.block = data.get("row_block", np.zeros(rows)).astype(np.int64)
         if "observed" in data:
             cells, values = values, np.full((rows, n), np.nan)
             values[data["observed"] > 0] = cells
@@ -52,11 +54,14 @@ class Problem:
             noise_group=groups.astype(np.int64),
             noise_unit=unit,
             noise_floor=(1e-3 * np.atleast_1d(self.start[2])[groups] / scale) ** 2,
-            knots=data["raw_knots"],
-            kernel_variances=data["raw_bandwidth"] ** 2,
-            concentration=float(data["concentration"]),
-            knee=min(_KNEE / rows**0.5, 0.3),
-            radial_precision=float(max(rows, 50)),
+            densities=Densities(
+                knots=data["raw_knots"],
+                kernel_variances=data["raw_bandwidth"] ** 2,
+                concentration=float(data["concentration"]),
+                knee=min(_KNEE / rows**0.5, 0.3),
+                radial_precision=float(max(rows, 50)),
+                shares=np.bincount(self.block) / rows,
+            ),
             standardize=standardize,
             frame=np.array(model.rvs_to_values[model["frame"]].data if standardize else np.zeros((2, m)), float),
             frame_precision=float(data["frame_sd"] ** -2) if standardize else 0.0,
@@ -71,6 +76,7 @@ class Problem:
         self.draw_index.pop("", None)
         if not self.core[2].ndim:
             self.draw_index["sigma"] = self.draw_index["sigma"][0]
+        self._by_block = {k: at for k, at in _indices(self.prior.shapes).items() if k in BY_BLOCK}
         at_hyper = self.size - len(self.prior.start)
         self.draw_index |= {k: at_hyper + v for k, v in _indices(self.prior.shapes).items()}
         self.draw_size = at_hyper + sum(int(np.prod(shape)) for shape in self.prior.shapes.values())
@@ -85,15 +91,16 @@ class Problem:
         target, index = self.target, self.index
         B, offset = A / target.scale, -target.centre / target.scale
         if target.standardize:
-            variances = target.kernel_variances + smoothing[:, None]
-            location, spread = mixture_moments(theta, target.knots, variances)
+            by_block = {name: hyper[at] for name, at in self._by_block.items()}
+            densities = self.densities({"theta": theta, "smoothing": smoothing, **by_block})
+            location, spread = densities.location, densities.spread
             B = B / spread[:, None]
             offset = offset + mean / target.scale - location @ B
         position = np.zeros(self.size)
         position[index["Z"]] = B @ self.inverse_basis
         position[index["z"]] = offset @ self.inverse_basis
         position[index["s"]] = sigma / target.noise_unit
-        position[index["r"]] = _invert_weights(theta, target)
+        position[index["r"]] = _invert_weights(theta, target.densities)
         position[index["hyper"]] = hyper
         if target.standardize:
             self.set_smoothing(position, smoothing, softness)
@@ -115,14 +122,23 @@ class Problem:
         B, _, psi = self.raw_parameters(position)
         return np.einsum("...jj->...j", np.linalg.inv((B / psi[..., None, :]) @ B.swapaxes(-1, -2)))
 
+    def block_scales(self, position: np.ndarray) -> np.ndarray:
+        if not self._by_block:
+            return np.ones((1, self.sources))
+        return centred_exp(position[self.index["hyper"][self._by_block["block_log_scale"]]])
+
+    def densities(self, parameters: dict[str, np.ndarray]) -> SourceDensities:
+        data, theta = self.data, parameters["theta"]
+        smoothing = parameters.get("smoothing", np.zeros(theta.shape[:-1]))
+        blocks = None
+        if self._by_block:
+            blocks = (*(parameters[name] for name in BY_BLOCK), self.target.densities.shares)
+        return source_densities(theta, data["raw_knots"], data["raw_bandwidth"], smoothing, blocks)
+
     def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The built-in deterministic variables, from the free ones."""
-        theta = parameters["theta"]
-        smoothing = parameters.get("smoothing", np.zeros(theta.shape[:-1]))
-        knots, bandwidth, location, spread = standardized(
-            theta, self.data["raw_knots"], self.data["raw_bandwidth"], smoothing
-        )
-        derived = {"knots": knots, "bandwidth": bandwidth}
+        densities = self.densities(parameters)
+        derived, location, spread = densities.variables, densities.location, densities.spread
         if "A_raw" in parameters:
             derived["A"] = spread[..., None] * parameters["A_raw"]
             derived["mean"] = (location[..., None] * parameters["A_raw"]).sum(axis=-2)
@@ -147,9 +163,9 @@ def _completed(unmixing: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return np.hstack([unmixing, np.linalg.solve(root.T, rest)])
 
 
-def _invert_weights(theta: np.ndarray, target: Target) -> np.ndarray:
+def _invert_weights(theta: np.ndarray, densities: Densities) -> np.ndarray:
     """Solve g(r) = theta by Newton's method in log r^2, where g is convex or concave throughout."""
-    power, knee = 0.5 / target.concentration - 1, 2 * np.log(target.knee)
+    power, knee = 0.5 / densities.concentration - 1, 2 * np.log(densities.knee)
     goal = np.log(np.maximum(theta, np.finfo(float).tiny))
     x = goal.copy()
     for _ in range(12):

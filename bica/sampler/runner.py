@@ -8,8 +8,8 @@ import numpy as np
 from bica.sampler.chain import Chain
 from bica.sampler.problem import Problem
 
-# Work is counted in cells (rows times sources) visited by one gradient, plus its fixed cost.
-_FIXED_COST = 1500
+# Work is counted in cells (rows times sources) visited by one gradient, plus a cost for each table.
+_TABLE_COST = 750
 _CHUNK_WORK = 10**7
 _BUDGET_WORK = 8 * 10**8
 _LEAST_BUDGET_GRADIENTS = 8000
@@ -27,7 +27,7 @@ class Runner:
     ) -> None:
         self.chains = [Chain(problem, np.random.default_rng(seed)) for seed in seeds]
         self.threads, self.report = threads, report
-        self._gradient_work = problem.count * len(problem.target.knots) + _FIXED_COST
+        self._gradient_work = problem.sources * (problem.count + _TABLE_COST * (problem.block.max() + 1))
         self._chunks: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in seeds]
 
     @property

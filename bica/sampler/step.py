@@ -7,7 +7,6 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 
-from bica.model.mixtures import mixture_moments
 from bica.sampler.chain import Chain, default_tune
 from bica.sampler.moves import STATISTICS
 from bica.sampler.problem import Problem
@@ -56,9 +55,9 @@ class ICAStep(BlockedStep):
         chain = self._chain
         sweep = chain.sweep(1)
         drawn = chain.problem.parameters(sweep.draws[0])
-        variances = chain.target.kernel_variances + np.reshape(drawn.get("smoothing", 0), (-1, 1))
-        location, spread = mixture_moments(drawn["theta"], chain.target.knots, variances)
-        drawn["S"] = (chain.draw_sources(drawn) - location) / spread
+        densities = chain.problem.densities(drawn)
+        raw = (np.reshape(x, (-1, *drawn["theta"].shape)) for x in densities.raw)
+        drawn["S"] = (chain.draw_sources(*raw) - densities.location) / densities.spread
         drawn["theta"] = np.maximum(drawn["theta"], np.finfo(float).tiny)
         values = self._unconstrain(*(drawn[variable.name] for variable in self.model.free_RVs))
         moved = {variable.name: value for variable, value in zip(self.vars, values, strict=True)}

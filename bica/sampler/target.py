@@ -7,7 +7,7 @@ A position is, end to end:
     s (noise group)      sigma itself, not its logarithm: the data often allow zero noise
     r (source, knot)     the weights, close to their square roots
     t (source)           smoothing plus noise variance, which is what the data measure
-    the hyperparameters of the model's priors, unconstrained
+    the hyperparameters of the model's priors, unconstrained; any that vary by block come first
 
 "Raw" means for the mixture at the fixed knots, before it is shifted and scaled to mean 0 and
 variance 1. docs/sampler.md gives the reason for each choice.
@@ -21,6 +21,7 @@ import numpy as np
 
 from bica.sampler.likelihood import Rows, log_likelihood, noise_gradient, source_noise
 from bica.sampler.matrices import Floats, Integers, kernel, product, transposed
+from bica.sampler.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
 
 # (A, mean, sigma, theta, smoothing, hyperparameters, constants) to the log prior, its gradient
 # in the first six, then the constrained hyperparameters, end to end.
@@ -36,11 +37,7 @@ class Target(NamedTuple):
     noise_group: Integers  # of each channel
     noise_unit: Floats  # of each group
     noise_floor: Floats  # a variance far below what the data resolve; keeps Psi invertible
-    knots: Floats
-    kernel_variances: Floats
-    concentration: float
-    knee: float  # r below which a weight is too small for the data to see
-    radial_precision: float
+    densities: Densities
     standardize: bool
     frame: Floats  # (2, source): the observed log scales and offsets
     frame_precision: float
@@ -55,52 +52,19 @@ class State(NamedTuple):
 
 
 @kernel
-def _weights(r: Floats, target: Target, log_theta: Floats, theta: Floats, d_r: Floats) -> Floats:
-    """Dirichlet weights theta = g / sum(g), for g = r^2 (r^2 / (r^2 + knee^2))^power.
-
-    Above the knee g is r^2, in which the likelihood's curvature is the same for every weight.
-    Below it g is |r|^(1 / alpha), in which a sparse Dirichlet is flat. The total of g is
-    independent of theta, so its law is free, and it is held near 1.
-
-    Fills the arrays, `d_r` with the log prior's gradient. Returns d log g / dr for each knot,
-    then the log prior.
-    """
-    power = 0.5 / target.concentration - 1
-    knee = target.knee * target.knee
-    slopes = np.empty(len(r) + 1)
-    total, jacobian = 0.0, 0.0
-    for k in range(len(r)):
-        square = r[k] * r[k]
-        log_padded, below = math.log(square + knee), knee / (square + knee)
-        log_theta[k] = (1 + power) * math.log(square) - power * log_padded
-        theta[k] = math.exp(log_theta[k])
-        total += theta[k]
-        slopes[k] = 2 * (1 + power * below) / r[k]
-        jacobian += math.log(1 + power * below) - target.concentration * power * log_padded
-        d_r[k] = target.concentration + below / (1 + power * below)
-        d_r[k] *= -2 * power * r[k] / (square + knee)
-    log_total = math.log(total)
-    for k in range(len(r)):
-        theta[k] /= total
-        log_theta[k] -= log_total
-        d_r[k] -= target.radial_precision * log_total * theta[k] * slopes[k]
-    slopes[len(r)] = jacobian - 0.5 * target.radial_precision * log_total * log_total
-    return slopes
-
-
-@kernel
-def evaluate(position: Floats, target: Target, rows: Rows, log_prior: LogPrior) -> State:
+def evaluate(
+    position: Floats, target: Target, rows: Rows, first_block: int, log_prior: LogPrior
+) -> State:
     """The log posterior given u, up to a constant, with its gradient and the model's parameters."""
-    m, K = target.knots.shape
+    m, K = target.densities.knots.shape
     n = len(target.centre)
     at_z = m * n
     at_s = at_z + n
     at_r = at_s + len(target.noise_unit)
     at_t = at_r + m * K
     at_hyper = at_t + m
-    knots, scale, group = target.knots, target.scale, target.noise_group
+    scale, group = target.scale, target.noise_group
     gradient = np.zeros(len(position))
-    value = 0.0
 
     raw = product(position[:at_s].reshape(m + 1, n), target.basis)
     B = raw[:m]
@@ -114,30 +78,18 @@ def evaluate(position: Floats, target: Target, rows: Rows, log_prior: LogPrior) 
             x_map[c, i] = target.basis[c, i]
     noise = source_noise(B, psi)
 
-    mixtures, theta, log_slopes = np.empty((m, 3, K)), np.empty((m, K)), np.empty((m, K))
-    smoothing, opening = np.zeros(m), np.zeros(m)
-    location, spread = np.zeros(m), np.ones(m)
-    for j in range(m):
-        at = at_r + j * K
-        slopes = _weights(
-            position[at : at + K], target, mixtures[j, 0], theta[j], gradient[at : at + K]
-        )
-        value += slopes[K]
-        if target.standardize:
-            excess = (position[at_t + j] - noise.Q[j, j]) / target.softness[j]
-            softplus = max(excess, 0.0) + math.log1p(math.exp(-abs(excess)))
-            smoothing[j] = target.softness[j] * softplus
-            opening[j] = math.exp(excess - softplus)  # d smoothing / dt
-            value += excess - softplus
-        first, second = 0.0, 0.0
-        for k in range(K):
-            log_slopes[j, k] = slopes[k]
-            mixtures[j, 1, k] = knots[j, k]
-            mixtures[j, 2, k] = target.kernel_variances[j, k] + smoothing[j]
-            first += theta[j, k] * knots[j, k]
-            second += theta[j, k] * (knots[j, k] * knots[j, k] + mixtures[j, 2, k])
-        if target.standardize:
-            location[j], spread[j] = first, math.sqrt(second - first * first)
+    value, weights = dirichlet_weights(position[at_r:], target.densities, gradient[at_r:])
+    theta, smoothing, opening = weights[0], np.zeros(m), np.zeros(m)
+    for j in range(m if target.standardize else 0):
+        excess = (position[at_t + j] - noise.Q[j, j]) / target.softness[j]
+        softplus = max(excess, 0.0) + math.log1p(math.exp(-abs(excess)))
+        smoothing[j] = target.softness[j] * softplus
+        opening[j] = math.exp(excess - softplus)  # d smoothing / dt
+        value += excess - softplus
+    hyper = position[at_hyper:]
+    mixtures = block_mixtures(target.densities, weights, smoothing, hyper)
+    location = mixtures.location if target.standardize else np.zeros(m)
+    spread = mixtures.spread if target.standardize else np.ones(m)
 
     A, mean = np.empty((m, n)), np.empty(n)
     for i in range(n):
@@ -147,36 +99,36 @@ def evaluate(position: Floats, target: Target, rows: Rows, log_prior: LogPrior) 
             mean[i] += location[j] * B[j, i] * scale[i]
     if not math.isfinite(value + noise.log_determinant):
         return State(-math.inf, gradient, gradient)
-    prior = log_prior((A, mean, sigma, theta, smoothing, position[at_hyper:], target.constants))[0]
+    prior = log_prior((A, mean, sigma, theta, smoothing, hyper, target.constants))[0]
     d_prior = prior[1:].copy()  # laid out like a position
-    fit, d_B, d_offset, d_psi, d_mixtures, d_Q = log_likelihood(
-        rows, x_map, B, psi, noise, mixtures
+    fit, d_B, d_offset, d_psi, d_kernels, d_Q = log_likelihood(
+        rows, first_block, x_map, B, psi, noise, mixtures.kernels
     )
     value += prior[0] + fit
 
+    d_moments, d_log_theta = np.zeros((2, m)), np.zeros((m, K))
     for j in range(m):
-        # A is B times `spread`, so the change of variables adds n log(spread).
-        value += n * math.log(spread[j])
-        d_location, d_spread = 0.0, n / spread[j]
         for i in range(n):
             d_A, d_mean = d_prior[j * n + i] * scale[i], d_prior[at_z + i] * scale[i]
             d_B[j, i] += d_A * spread[j] + d_mean * location[j]
-            d_spread += d_A * B[j, i]
-            d_location += d_mean * B[j, i]
-        d_second = 0.5 * d_spread / spread[j] if target.standardize else 0.0
-        d_first = d_location - 2 * location[j] * d_second if target.standardize else 0.0
-        d_smoothing, d_total = d_prior[at_t + j] + d_second, 0.0
+            if target.standardize:
+                d_moments[0, j] += d_mean * B[j, i]
+                d_moments[1, j] += d_A * B[j, i] + 1 / spread[j]
+        value += n * math.log(spread[j])  # the Jacobian of A = spread B
+    d_smoothing, d_hyper = d_prior[at_t:], d_prior[at_hyper:]
+    mixture_gradient(
+        target.densities, mixtures, d_kernels, d_moments, d_log_theta, d_smoothing, d_hyper
+    )
+    for j in range(m):
+        d_total = 0.0
         for k in range(K):
-            d_smoothing += d_mixtures[j, 2, k]
-            d_theta = d_prior[at_r + j * K + k] + d_first * knots[j, k]
-            d_theta += d_second * (knots[j, k] * knots[j, k] + target.kernel_variances[j, k])
-            d_mixtures[j, 0, k] += d_theta * theta[j, k]
-            d_total += d_mixtures[j, 0, k]
+            d_log_theta[j, k] += d_prior[at_r + j * K + k] * theta[j, k]
+            d_total += d_log_theta[j, k]
         for k in range(K):
-            d_log_g = d_mixtures[j, 0, k] - d_total * theta[j, k]
-            gradient[at_r + j * K + k] += d_log_g * log_slopes[j, k]
+            d_log_g = d_log_theta[j, k] - d_total * theta[j, k]
+            gradient[at_r + j * K + k] += d_log_g * weights[2, j, k]
         if target.standardize:
-            gradient[at_t + j] = d_smoothing * opening[j] + (1 - opening[j]) / target.softness[j]
+            gradient[at_t + j] = d_smoothing[j] * opening[j] + (1 - opening[j]) / target.softness[j]
             d_Q[j, j] -= gradient[at_t + j]
     noise_gradient(noise, d_Q, d_B, d_psi)
 

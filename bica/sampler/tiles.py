@@ -8,61 +8,89 @@ _TILE_CELLS = 2**15  # a tile then fits the second-level cache
 _MOST_GROUPED_ROWS = 2**16
 
 
-def tiled(columns: np.ndarray, width: int) -> np.ndarray:
-    """(rows, columns) as (tiles, columns, width), padded with zeros."""
-    padded = np.zeros((-(-len(columns) // width) * width, columns.shape[1]), np.float32)
-    padded[: len(columns)] = columns
-    return np.ascontiguousarray(padded.reshape(-1, width, columns.shape[1]).swapaxes(1, 2))
+class Layout:
+    """The tile of each row, and its place within it. No tile spans two blocks."""
 
+    def __init__(self, block: np.ndarray, columns: int) -> None:
+        sizes = np.bincount(block)
+        typical = int(np.median(sizes))
+        self.width = -(-typical // (8 * -(-typical // max(_TILE_CELLS // columns, 128)))) * 8
+        self.first_tiles = np.append(0, np.cumsum(-(-sizes // self.width)))
+        rank = np.argsort(np.argsort(block, kind="stable")) - (np.cumsum(sizes) - sizes)[block]
+        self.tile, self.within = self.first_tiles[block] + rank // self.width, rank % self.width
 
-def untiled(tiles: np.ndarray, count: int) -> np.ndarray:
-    return tiles.swapaxes(1, 2).reshape(-1, tiles.shape[1])[:count]
+    def gather(self, tiles: np.ndarray) -> np.ndarray:
+        """(tile, column, place) as (row, column)."""
+        return tiles[self.tile, :, self.within]
 
-
-def make_rows(x: np.ndarray, a: np.ndarray, u: np.ndarray, V: np.ndarray) -> Rows:
-    count, m = a.shape
-    columns = np.hstack([x, np.ones((count, 1)), a, u], dtype=np.float32)
-    tiles = -(-count // max(_TILE_CELLS // columns.shape[1], 128))
-    width = -(-count // (8 * tiles)) * 8
-    counts = np.diff(np.minimum(np.arange(-(-count // width) + 1) * width, count))
-    rows = _with_tiles(tiled(columns, width), counts, V, np.ones(m), np.full(m, 5))
-    update_cross(rows)
-    return rows
+    def rows(self, x: np.ndarray, u: np.ndarray) -> Rows:
+        """With the first guide: V = 1, and a at the pilot's sources, which lead x."""
+        n, m = x.shape[1], u.shape[1]
+        tiles = np.zeros((self.first_tiles[-1], n + 1 + 2 * m, self.width), np.float32)
+        for columns, part in [(slice(n), x), (n, 1), (slice(-2 * m, -m), x[:, :m]), (slice(-m, None), u)]:
+            tiles[self.tile, columns, self.within] = part
+        ones = np.ones((len(self.first_tiles) - 1, m))
+        return _rows(tiles, np.bincount(self.tile), self.first_tiles, ones, ones.copy(), ones.astype(np.int64))
 
 
 def update_cross(rows: Rows) -> None:
-    rows.cross[:] = sum(_crosses(tile, len(rows.cross)) for tile in rows.tiles)
+    rows.cross[:] = 0
+    size, step = rows.cross.shape[1], max(1, 8 * _TILE_CELLS // rows.tiles[0].size)
+    for start in range(0, len(rows.tiles), step):
+        fixed = rows.tiles[start : start + step, :size].astype(float)
+        np.add.at(rows.cross, rows.blocks[start : start + step], fixed @ fixed.swapaxes(1, 2))
 
 
-def row_groups(rows: Rows, count: int) -> tuple[Rows, np.ndarray]:
-    """Equal groups of interleaved rows, a tile each, and each group's cross-products."""
-    total = rows.counts.sum()
-    count = min(count, total)
-    width = min(total, _MOST_GROUPED_ROWS) // count
-    chosen = np.linspace(0, total - 1, width * count).round().astype(int).reshape(width, count).T
-    tile, within = np.divmod(chosen, rows.tiles.shape[2])
-    tiles = np.ascontiguousarray(rows.tiles[tile, :, within].swapaxes(1, 2))
-    groups = _with_tiles(tiles, np.full(count, width), rows.guide_variance, rows.core, rows.bits)
-    return groups, _crosses(tiles, len(rows.cross))
+def row_groups(rows: Rows, count: int) -> Rows:
+    """About `count` groups of interleaved rows, each with an equal part of every block."""
+    sizes = np.add.reduceat(rows.counts, rows.first_tiles[:-1])
+    count = min(count, sizes.min())
+    widths = np.maximum(sizes * min(1, _MOST_GROUPED_ROWS / sizes.sum()) // count, 1).astype(int)
+    tiles = np.zeros((count, len(sizes), rows.tiles.shape[1], widths.max()), np.float32)
+    for block, (size, width) in enumerate(zip(sizes, widths, strict=True)):
+        chosen = np.linspace(0, size - 1, width * count).round().astype(int).reshape(width, count).T
+        tile, within = np.divmod(chosen, rows.tiles.shape[2])
+        part = rows.tiles[rows.first_tiles[block] + tile, :, within]
+        tiles[:, block, :, :width] = part.swapaxes(1, 2)
+    return _grouped(rows, tiles, widths)
 
 
-def no_rows(rows: Rows, count: int) -> tuple[Rows, np.ndarray]:
+def no_rows(rows: Rows, count: int) -> Rows:
     """Empty groups, on which the posterior is the prior."""
-    tiles = np.zeros((count, rows.tiles.shape[1], 1), np.float32)
-    groups = _with_tiles(tiles, np.zeros(count, int), rows.guide_variance, rows.core, rows.bits)
-    return groups, np.zeros((count, *rows.cross.shape))
+    tiles = np.zeros((count, len(rows.cross), rows.tiles.shape[1], 1), np.float32)
+    return _grouped(rows, tiles, np.zeros(len(rows.cross), int))
 
 
-def _crosses(tiles: np.ndarray, size: int) -> np.ndarray:
-    fixed = tiles[..., :size, :].astype(float)
-    return fixed @ fixed.swapaxes(-1, -2)
+def _grouped(rows: Rows, tiles: np.ndarray, widths: np.ndarray) -> Rows:
+    count, blocks = tiles.shape[:2]
+    settings = (np.tile(x, (count, 1)) for x in (rows.guide_variance, rows.core, rows.bits))
+    flat = tiles.reshape(-1, *tiles.shape[2:])
+    return _rows(flat, np.tile(widths, count), np.arange(count * blocks + 1), *settings)
 
 
-def _with_tiles(
-    tiles: np.ndarray, counts: np.ndarray, V: np.ndarray, core: np.ndarray, bits: np.ndarray
+def _rows(
+    tiles: np.ndarray,
+    counts: np.ndarray,
+    first_tiles: np.ndarray,
+    V: np.ndarray,
+    core: np.ndarray,
+    bits: np.ndarray,
 ) -> Rows:
-    count, columns, width = tiles.shape
-    cross = np.zeros((columns - len(V), columns - len(V)))
-    shifts, slopes = np.zeros((2, count, len(V), width), np.float32)
-    L, log_weights = np.zeros((len(V), len(V)), np.float32), np.zeros((count, width))
-    return Rows(tiles, counts, cross, V, core, bits, shifts, slopes, L, 0 * V, log_weights)
+    (count, columns, width), (blocks, m) = tiles.shape, V.shape
+    rows = Rows(
+        tiles=tiles,
+        counts=counts,
+        blocks=np.repeat(np.arange(blocks), np.diff(first_tiles)),
+        first_tiles=first_tiles,
+        cross=np.empty((blocks, columns - m, columns - m)),
+        guide_variance=V,
+        core=core,
+        bits=bits,
+        shifts=np.zeros((count, m, width), np.float32),
+        slopes=np.zeros((count, m, width), np.float32),
+        L=np.zeros((blocks, m, m), np.float32),
+        moved=np.zeros(m),
+        log_weights=np.zeros((count, width)),
+    )
+    update_cross(rows)
+    return rows
