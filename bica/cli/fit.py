@@ -100,13 +100,9 @@ def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, An
     if interrupted:
         raise KeyboardInterrupt
     if options.csv:
-        lower, upper = (np.asarray(end) for end in fit.source_interval(frame, **labels))
-        ends = np.stack([lower, upper], axis=-1).reshape(len(frame), -1)
-        names = [f"{name}_{end}" for name in _source_names(fit) for end in ("lower", "upper")]
         _write_tables(
             options.csv,
-            sources=pd.DataFrame(fit.transform(frame, **labels), frame.index, _source_names(fit)),
-            intervals=pd.DataFrame(ends, frame.index, names),
+            **_source_tables(fit, frame, labels),
             mixing=summary.mixing,
             verdicts=summary.sources,
         )
@@ -115,6 +111,21 @@ def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, An
 
         write_report(fit, options.report, title=options.file.name)
         say(f"Wrote the report to {options.report}.")
+
+
+def _source_tables(
+    fit: Any, frame: pd.DataFrame, labels: dict[str, Any]
+) -> dict[str, pd.DataFrame]:
+    """A row with no data is left empty, where the posterior would only repeat the prior."""
+    means = fit.transform(frame, **labels)
+    ends = np.stack(fit.source_interval(frame, **labels), axis=-1).reshape(len(frame), -1)
+    empty = frame.iloc[:, fit.kept_channels_].isna().all(axis=1).to_numpy()
+    means[empty] = ends[empty] = np.nan
+    names = [f"{name}_{end}" for name in _source_names(fit) for end in ("lower", "upper")]
+    return {
+        "sources": pd.DataFrame(means, frame.index, _source_names(fit)),
+        "intervals": pd.DataFrame(ends, frame.index, names),
+    }
 
 
 def _fit_point(options: Namespace, frame: pd.DataFrame, labels: dict[str, Any]) -> None:

@@ -149,8 +149,8 @@ def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob
     clean, shade = curves(bandwidth**2), colour(fit, source)
     noisy = curves(bandwidth**2 + fit.components_[source] ** 2 @ fit.noise_variance_).mean(axis=0)
     axis.plot(grid, clean.mean(axis=0), color=shade, linewidth=1.2, label="learned density")
-    band = {"color": shade, "alpha": 0.25, "linewidth": 0, "label": f"{prob:.0%} band"}
-    axis.fill_between(grid, *_ends(clean, prob, 0), **band)
+    lower, upper = _ends(clean, prob, 0)
+    axis.fill_between(grid, lower, upper, color=shade, alpha=0.25, lw=0, label=f"{prob:.0%} band")
     axis.plot(grid, noisy, "--", color="black", linewidth=0.8, label="with noise")
 
 

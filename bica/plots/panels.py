@@ -107,6 +107,6 @@ def label(axes: Any, x: str, y: str, *, own_figure: bool) -> None:
             figure.legend(handles, names, loc="outside upper center", **options)
         return
     for axis in axes:
-        axis.set(xlabel=x, ylabel=y * starts_row(axis, axes))
+        axis.set(xlabel=x, ylabel=y if starts_row(axis, axes) else "")
     if names:
         axes[0].legend(frameon=False, fontsize="x-small")

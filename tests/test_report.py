@@ -1,0 +1,68 @@
+import copy
+from base64 import b64decode
+from html.parser import HTMLParser
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from small_fit import NAMES, small_fit
+
+from bica import report
+from bica.cli import main
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    small_fit().save(folder / "<i>.nc")
+    assert main(["report", str(folder / "<i>.nc"), "--out", str(folder / "fit.html")]) == 0
+    assert not plt.get_fignums()
+    return Page((folder / "fit.html").read_text(encoding="utf-8"))
+
+
+def test_names_stay_text(page):
+    assert not {tag for tag, _ in page.tags} & {"script", "b", "i"}
+    assert {*NAMES, "Bayesian ICA of <i>.nc"} <= set(page.texts)
+
+
+def test_the_page_needs_no_other_file(page):
+    links = [value for _, tag in page.tags for key, value in tag.items() if key in ("src", "href")]
+    assert len(links) == 7
+    for link in links:
+        assert b64decode(link.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+
+
+def test_the_verdict_comes_first_and_the_diagnostics_are_there(page):
+    summary, tags = small_fit().summary(), [tag for tag, _ in page.tags]
+    assert tags.index("section") < min(tags.index("img"), tags.index("table"))
+    assert {*summary.verdict, *summary.notes} <= set(page.texts)
+    assert "tail ess" in page.texts and page.texts.count("r hat") == 4
+
+
+@pytest.mark.parametrize(
+    ("converged", "identified", "words", "tone"),
+    [
+        (True, [True, True], "converged, and every source is identified.", "good"),
+        (True, [True, False], "1 of the 2 sources is identified.", "doubtful"),
+        (False, [True, True], "did not converge", "doubtful"),
+        (False, [False, False], "No source is identified", "doubtful"),
+    ],
+)
+def test_the_headline_follows_the_verdicts(converged, identified, words, tone):
+    fit = copy.copy(small_fit())
+    fit.converged_, fit.identified_ = converged, np.array(identified)
+    opening, headline, *_ = report._verdict(fit, fit.summary())
+    assert tone in opening and words in headline
