@@ -12,15 +12,17 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from bica.base import ICAEstimator
+from bica.data.wording import listed
 from bica.data.screening import Screened
 from bica.model.settings import Hyperparameters
 from bica.posterior import sources
+from bica.posterior.blocks import by_block
 from bica.posterior.checks import Checks, predictive_checks
 from bica.posterior.containers import to_arviz, to_groups
 from bica.posterior.convergence import Convergence, assess
 from bica.posterior.storage import read_fit, write_fit
 from bica.posterior.summary import Summary, summarise
-from bica.posterior.verdicts import noise_sd, source_verdicts
+from bica.posterior.verdicts import noise_sd, source_verdicts, unshrinking
 
 _USER_PRIOR = "user"  # what a saved fit records in place of a function
 
@@ -32,6 +34,9 @@ class BICA(ICAEstimator):
     ----------
     n_components, prior, noise, thin
         As in `bica.build_model`.
+    blocks : int, optional
+        Let each source's scale and weights vary between this many consecutive blocks of rows.
+        Labels for the rows go to `fit`.
     hyperparameters : dict, optional
         Fields of `bica.model.settings.Hyperparameters`.
     draws, max_draws, tune, chains, n_jobs, random_state, progressbar
@@ -40,7 +45,8 @@ class BICA(ICAEstimator):
     Attributes
     ----------
     mixing_ : ndarray of shape (channels, sources)
-        The posterior mean, in the data's units, for sources of unit variance.
+        The posterior mean, in the data's units, for sources of unit variance. Sources that are
+        not identified would average towards zero, so they are scaled back, here and in `transform`.
     components_ : ndarray of shape (sources, channels)
         The linear unmixing. `transform` is the posterior mean, which is better under noise.
     mean_, noise_variance_ : ndarray of shape (channels,)
@@ -51,6 +57,8 @@ class BICA(ICAEstimator):
         Why each source is or is not identified.
     evidence_ : dict
         With `n_components="auto"`, the log evidence of each count tried, against the best.
+    block_names_ : list
+        The label of each block.
     data_ : bica.data.screening.Screened
         The rows and channels that were kept, and the way back to the whole table.
     idata_ : InferenceData or DataTree
@@ -72,6 +80,7 @@ class BICA(ICAEstimator):
         *,
         prior: Any = "normal",
         noise: str = "auto",
+        blocks: int | None = None,
         thin: int | str = "auto",
         hyperparameters: dict[str, Any] | None = None,
         draws: int | None = None,
@@ -85,6 +94,7 @@ class BICA(ICAEstimator):
         self.n_components = n_components
         self.prior = prior
         self.noise = noise
+        self.blocks = blocks
         self.thin = thin
         self.hyperparameters = hyperparameters
         self.draws = draws
@@ -95,24 +105,28 @@ class BICA(ICAEstimator):
         self.random_state = random_state
         self.progressbar = progressbar
 
-    def fit(self, X: Any, y: None = None) -> Self:
-        """Sample the posterior for X, of shape (rows, channels). NaN marks a missing cell."""
+    def fit(self, X: Any, y: None = None, *, blocks: Any = None) -> Self:
+        """Sample the posterior for X, of shape (rows, channels). NaN marks a missing cell.
+
+        `blocks` gives one label for each row, such as its recording or trial.
+        """
         # Imported here, so that loading and using a saved fit does not wait for PyMC.
         from bica.inference import check_counts, run
-        from bica.model.build import build_model
+        from bica.model.build import build_model, row_blocks
 
         counts = {name: getattr(self, name) for name in ("draws", "max_draws", "tune", "chains")}
         check_counts(**counts)
         screened = self._screen(X, allow_missing=True)
         rng = np.random.default_rng(self.random_state)
         options = {"prior": self.prior, "noise": self.noise, "thin": self.thin}
-        options |= self.hyperparameters or {}
+        options |= {"blocks": self.blocks if blocks is None else blocks, **(self.hyperparameters or {})}
+        block_of_row, names = row_blocks(screened, self.blocks, blocks)
         model = build_model(screened, self.n_components, random_state=rng, **options)
         idata, convergence = run(
             model, **counts, n_jobs=self.n_jobs, random_state=rng, progressbar=self.progressbar
         )
         self._set_posterior(screened, idata, model.record.hyper, convergence)
-        self._model = model
+        self._model, self._row_blocks, self.block_names_ = model, block_of_row, names
         return self
 
     def _set_posterior(
@@ -130,6 +144,8 @@ class BICA(ICAEstimator):
 
         A, mean = (posterior[name].to_numpy().mean(axis=(0, 1)) for name in ("A", "mean"))
         noise = noise_sd(posterior)
+        self._unshrinking = unshrinking(posterior["A"].to_numpy(), noise, ~self.identified_)
+        A = self._unshrinking @ A
         self._set_solution(screened, A.T, np.linalg.pinv((A / noise).T) / noise, mean)
         self.noise_variance_ = noise**2 @ screened.expansion**2
 
@@ -161,53 +177,80 @@ class BICA(ICAEstimator):
         state = dict(super().__getstate__())
         return state | {"_model": None} if "_model" in state else state
 
-    def _given(self, function: Any, X: Any, *arguments: Any) -> Any:
+    def _given(self, function: Any, X: Any, blocks: Any, *arguments: Any) -> np.ndarray:
         """Call a function of `bica.posterior.sources` on the fitted channels of X."""
         values = self._new_rows(X, allow_missing=True)[:, self.kept_channels_]
         n_jobs = -1 if self.n_jobs is None else self.n_jobs
-        return function(self._posterior, values, *arguments, n_jobs=n_jobs)
+        block = self._block_numbers(values, blocks)
+        return by_block(function, self.idata_, values, block, *arguments, n_jobs=n_jobs)
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Each row's posterior mean of the sources, (rows, sources). Cells may be missing."""
-        return self._given(sources.source_mean, X)
+    def _block_numbers(self, values: np.ndarray, labels: Any) -> np.ndarray:
+        """Each row's block, or -1 where it is not known."""
+        block = np.full(len(values), -1)
+        if labels is not None:
+            if np.shape(labels) != block.shape:
+                raise ValueError(f"blocks must hold one label for each of the {len(block):,} rows.")
+            given = pd.Index([str(label) for label in pd.Series(labels).tolist()])
+            block = pd.Index([str(name) for name in self.block_names_]).get_indexer(given)
+            if (block < 0).any():
+                raise ValueError(
+                    f"The fit has no block {listed(given[block < 0].unique())}. Leave out `blocks` "
+                    "for rows of new blocks, and they get the density pooled over all blocks."
+                )
+        elif len(self.block_names_) > 1 and len(values) == len(self.index_):
+            if np.array_equal(values[self.kept_rows_], self.data_.values, equal_nan=True):
+                block[self.kept_rows_] = self._row_blocks
+        return block
 
-    def source_interval(self, X: Any, prob: float = 0.9) -> tuple[Any, Any]:
+    def fit_transform(self, X: Any, y: None = None, *, blocks: Any = None) -> np.ndarray:
+        """`fit`, then `transform` on the same rows."""
+        return self.fit(X, blocks=blocks).transform(X)
+
+    def transform(self, X: Any, *, blocks: Any = None) -> np.ndarray:
+        """Each row's posterior mean of the sources, (rows, sources). Cells may be missing.
+
+        Here and below, `blocks` labels rows with blocks of the fit. The fitted table needs none.
+        """
+        return self._given(sources.source_mean, X, blocks) @ self._unshrinking
+
+    def source_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
         """The lower and upper ends of each row's equal-tailed interval for the sources."""
-        lower, upper = self._given(sources.source_interval, X, prob)
+        lower, upper = self._given(sources.source_interval, X, blocks, prob)
         if not isinstance(X, pd.DataFrame):
             return lower, upper
         names = self.get_feature_names_out()
         return pd.DataFrame(lower, X.index, names), pd.DataFrame(upper, X.index, names)
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Any, *, blocks: Any = None) -> np.ndarray:
         """Each row's log posterior predictive density, with the sources integrated out."""
-        return self._given(sources.log_predictive, X)
+        return self._given(sources.log_predictive, X, blocks)
 
-    def score(self, X: Any, y: None = None) -> float:
+    def score(self, X: Any, y: None = None, *, blocks: Any = None) -> float:
         """The mean of `score_samples`: on held-out rows, higher is better."""
-        return float(self.score_samples(X).mean())
+        return float(self.score_samples(X, blocks=blocks).mean())
 
-    def impute(self, X: Any) -> Any:
+    def impute(self, X: Any, *, blocks: Any = None) -> Any:
         """X with each missing cell filled by its posterior predictive mean."""
-        return self._imputed(X, 0.9)[0]
+        return self._imputed(X, blocks, 0.9)[0]
 
-    def impute_interval(self, X: Any, prob: float = 0.9) -> tuple[Any, Any]:
+    def impute_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
         """The lower and upper ends for each missing cell; both equal X at an observed one."""
-        _, lower, upper = self._imputed(X, prob)
+        _, lower, upper = self._imputed(X, blocks, prob)
         return lower, upper
 
-    def _imputed(self, X: Any, prob: float) -> list[Any]:
+    def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
         given = self._new_rows(X, allow_missing=True)
-        tables = self._expanded(*self._given(sources.impute, X, prob))
+        tables = self._expanded(*self._given(sources.impute, X, blocks, prob))
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
 
-    def remove(self, X: Any, exclude: list[int], prob: float = 0.9) -> tuple[Any, Any, Any]:
+    def remove(
+        self, X: Any, exclude: list[int], prob: float = 0.9, *, blocks: Any = None
+    ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band."""
         given = self._new_rows(X, allow_missing=True)
-        kept = given[:, self.kept_channels_]
-        changes = [band - kept for band in self._given(sources.removed_band, X, exclude, prob)]
-        tables = self._expanded(*changes, offset=given)
+        bands = self._given(sources.removed_band, X, blocks, exclude, prob)
+        tables = self._expanded(*(bands - given[:, self.kept_channels_]), offset=given)
         cleaned, lower, upper = (self._labelled_like(X, table) for table in tables)
         return cleaned, lower, upper
 
@@ -231,7 +274,8 @@ class BICA(ICAEstimator):
         for name, group in groups.items():
             groups[name] = group.isel(draw=slice(None, None, step), missing_dims="ignore")
         kept, posterior = slice(None, None, self._findings["stride"]), groups["posterior"]
-        values = sources.log_likelihood(posterior, self.data_.values[kept], n_jobs=self.n_jobs)
+        rows = (self.data_.values[kept], self._row_blocks[kept])
+        values = by_block(sources.log_likelihood, groups, *rows, n_jobs=self.n_jobs or -1)
         coords = {name: posterior[name] for name in ("chain", "draw")}
         coords["row"] = self.data_.rows[kept]
         return to_arviz(groups | {"log_likelihood": xr.Dataset({"X": ([*coords], values)}, coords)})
@@ -245,8 +289,8 @@ class BICA(ICAEstimator):
     def predictive_checks(self) -> Checks:
         """The unmixed data beside replicates from the posterior, and where they differ."""
         posterior = self._posterior
-        values = self.data_.values[:: self._findings["stride"]]
-        return predictive_checks(posterior, values, self.components_[:, self.kept_channels_])
+        kept, unmixing = slice(None, None, self._findings["stride"]), self.components_[:, self.kept_channels_]
+        return predictive_checks(posterior, self.data_.values[kept], self._row_blocks[kept], unmixing)
 
     def summary(self, prob: float = 0.9) -> Summary:
         """The verdict in plain words, with tables of the sources, the mixing and the noise."""
@@ -263,7 +307,9 @@ class BICA(ICAEstimator):
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         settings = {"parameters": parameters, "hyperparameters": asdict(self._hyper)}
-        write_fit(path, to_groups(self.idata_), self.data_.to_dataset(), settings)
+        settings["blocks"] = [str(name) for name in self.block_names_]
+        table = self.data_.to_dataset().assign(row_block=("kept_row", self._row_blocks))
+        write_fit(path, to_groups(self.idata_), table, settings)
 
 
 def load(path: str | os.PathLike[str]) -> BICA:
@@ -273,4 +319,5 @@ def load(path: str | os.PathLike[str]) -> BICA:
     fit._record(screened)
     hyper = Hyperparameters(**settings["hyperparameters"])
     fit._set_posterior(screened, to_arviz(groups), hyper, None)
+    fit._row_blocks, fit.block_names_ = table["row_block"].to_numpy(), settings["blocks"]
     return fit

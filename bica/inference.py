@@ -18,9 +18,11 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from bica.data.limits import require_memory
+from bica.model.serial import Inflation
 from bica.posterior.align import align
 from bica.posterior.containers import to_arviz
 from bica.posterior.convergence import Convergence, assess
+from bica.posterior.widen import widen
 from bica.sampler.chain import default_tune
 from bica.sampler.moves import STATISTICS
 from bica.sampler.problem import Problem
@@ -154,6 +156,8 @@ def _collect(problem: Problem, runner: Runner) -> tuple[xr.Dataset, xr.Dataset, 
     values |= problem.derived(values)
     if problem.as_built:  # any other prior may tell the sources apart, and then fixes their labels
         align(values, problem.data["pilot_mixing"], problem.data["pilot_sigma"])
+    if inflation := problem.findings.inflation:
+        widen(values, problem.target.basis * problem.target.scale, Inflation(*inflation))
     first = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
     posterior = _labelled(problem.model, {name: values[name] for name in (*first, *values)}, draws.shape[:2])
     by_name = {name: columns[..., at].astype(kind) for at, (name, kind) in enumerate(STATISTICS.items())}

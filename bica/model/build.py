@@ -15,7 +15,7 @@ from bica.model.gaps import gaussian_completion
 from bica.model.graph import Table, assemble
 from bica.model.pilot import Pilot, PilotFitter, near_gaussian
 from bica.model.priors import Prior
-from bica.model.serial import independent_stride
+from bica.model.serial import Inflation, inflation, is_serial
 from bica.model.settings import Hyperparameters
 
 _LEAST_THINNED_ROWS = 200
@@ -29,7 +29,7 @@ class Findings:
 
     notes: list[str] = field(default_factory=list)
     stride: int = 1
-    inflation: float = 1.0  # of variances, by serial dependence that thinning could not remove
+    inflation: list[Any] | None = None  # the fields of a `serial.Inflation`, in the fitted rows
     evidence: list[tuple[int, float]] = field(default_factory=list)  # of each source count tried
     near_gaussian: list[int] = field(default_factory=list)
     repeatability: list[float] = field(default_factory=list)
@@ -74,7 +74,8 @@ def build_model(
         Let each source's scale and weights vary between blocks of rows: this many consecutive
         ones, or those that one label for each row gives.
     thin : "auto" or int
-        Fit every `thin`-th row. "auto" keeps rows far enough apart to be independent.
+        Fit every `thin`-th row. "auto" thins by the autocorrelation time. Either way `sample`
+        widens the draws by whatever serial dependence is left.
     random_state : int or numpy.random.Generator, optional
         For the pilot fit.
     **hyperparameters
@@ -89,7 +90,7 @@ def build_model(
     if thin != "auto" and not (isinstance(thin, Integral) and int(thin) >= 1):
         raise ValueError(f"thin must be 'auto' or a whole number from 1 up, not {thin!r}.")
     data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
-    block = row_blocks(data, blocks)[0]
+    block = row_blocks(data, *((blocks, None) if np.ndim(blocks) == 0 else (None, blocks)))[0]
     fitter = PilotFitter(data.values, block, noise, np.random.default_rng(random_state))
     rank = data.values.shape[1]
     m = rank if n_components in (None, "auto") else int(n_components)  # type: ignore[arg-type]
@@ -97,33 +98,32 @@ def build_model(
     evidence: dict[int, float] = {}
     if n_components == "auto":
         # Counting needs the stride before there is a pilot; principal components stand in.
-        values, vectors = np.linalg.eigh(fitter.covariance / np.outer(fitter.scale, fitter.scale))
-        leading = (vectors / np.sqrt(values))[:, -8:] / fitter.scale[:, None]
-        evidence = source_evidence(fitter, _stride(thin, fitter.completed @ leading, rank, block)[0])
+        leading = np.linalg.eigh(fitter.correlation)[1][:, -8:] / fitter.scale[:, None]
+        evidence = source_evidence(fitter, _stride(thin, fitter.completed @ leading, rank, block))
         m = max(evidence, key=evidence.__getitem__)
     pilot = fitter.fit(m)
-    stride, inflation = _stride(thin, pilot.sources(fitter.completed), rank, block)
+    stride = _stride(thin, pilot.sources(fitter.completed), rank, block)
 
     kept = slice(None, None, stride)
     table = _table(data, fitter.completed, kept, block[kept])
     model = assemble(table, pilot, fitter.noise_groups(m), prior, hyper)
-    pilot = _stored_pilot(model_data(model))  # relabelled, under a user's prior
+    pilot = stored_pilot(model_data(model))  # relabelled, under a user's prior
+    left = _dependence_left(table, pilot)
     findings = Findings(
         notes=list(data.notes),
         stride=stride,
-        inflation=inflation,
+        inflation=left and [np.asarray(part).tolist() for part in left],
         evidence=list(evidence.items()),
-        near_gaussian=near_gaussian(fitter.gains(pilot, kept)),
-        repeatability=fitter.repeatability(pilot, stride).tolist(),
+        near_gaussian=near_gaussian(fitter.gains(pilot, kept) / (left.typical if left else 1)),
+        repeatability=fitter.repeatability(pilot).tolist(),
     )
     return with_record(model, findings, prior, hyper)
 
 
-def row_blocks(data: Screened, blocks: Any) -> tuple[np.ndarray, list[Any]]:
+def row_blocks(data: Screened, count: Any, labels: Any) -> tuple[np.ndarray, list[Any]]:
     """Each kept row's block, numbered from 0, and the blocks' labels."""
-    if blocks is None:
+    if count is None and labels is None:
         return np.zeros(len(data.rows), int), [0]
-    count, labels = (blocks, None) if np.ndim(blocks) == 0 else (None, blocks)
     return block_labels(count, labels, len(data.index), kept=data.rows, min_rows=_LEAST_BLOCK_ROWS)
 
 
@@ -144,7 +144,7 @@ def rebuild_model(
         concentration=float(constants["concentration"]),
     )
     groups = constants["noise_group"].astype(int)
-    model = assemble(table, _stored_pilot(constants), groups, prior, hyper)
+    model = assemble(table, stored_pilot(constants), groups, prior, hyper)
     return with_record(model, findings, prior, hyper)
 
 
@@ -163,16 +163,30 @@ def _table(data: Screened, completed: np.ndarray, kept: slice, block: np.ndarray
     return Table(data.values[kept], completed[kept], data.rows[kept], data.kept_names, block)
 
 
-def _stored_pilot(constants: Mapping[str, np.ndarray]) -> Pilot:
+def stored_pilot(constants: Mapping[str, np.ndarray]) -> Pilot:
     return Pilot(*(constants[f"pilot_{item.name}"] for item in fields(Pilot)))
 
 
-def _stride(thin: int | str, sources: np.ndarray, channels: int, block: np.ndarray) -> tuple[int, float]:
-    least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_SOURCE * sources.shape[1], 4 * channels)
-    least = max(least, _LEAST_BLOCK_ROWS * len(block) // np.bincount(block).min())
+def _stride(thin: int | str, sources: np.ndarray, channels: int, block: np.ndarray) -> int:
+    rows, m = sources.shape
     if thin == "auto":
-        return independent_stride(sources, least)
-    fewest = np.bincount(block[:: int(thin)], minlength=block.max() + 1).min()
-    if len(sources) // int(thin) < channels + 2 or fewest < 2:
-        raise ValueError(f"thin={thin} leaves too few of the {len(sources):,} rows. Lower it.")
-    return int(thin), 1.0
+        least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_SOURCE * m, 4 * channels)
+        longest = min(rows // least, np.bincount(block).min() // _LEAST_BLOCK_ROWS)
+        stride = min(round(inflation(sources, m).typical), longest) if is_serial(sources) else 1
+    else:
+        stride = int(thin)
+    stride = max(int(stride), 1)
+    fewest = np.bincount(block[::stride], minlength=block.max() + 1).min()
+    if rows // stride >= channels + 2 and fewest >= 2:
+        return stride
+    if thin == "auto":  # blocks that take turns, in step with the stride
+        return 1
+    raise ValueError(f"thin={thin} leaves too few of the {rows:,} rows. Lower it.")
+
+
+def _dependence_left(table: Table, pilot: Pilot) -> Inflation | None:
+    standard, _, covariance = gaussian_completion((table.values - pilot.centre) / pilot.scale)
+    white = standard @ pilot.white_basis(covariance)
+    for block in np.unique(table.block):  # the model accounts for each block's scale
+        white[table.block == block] /= white[table.block == block].std(axis=0).clip(1e-6)
+    return inflation(white, len(pilot.mixing)) if is_serial(white) else None

@@ -15,6 +15,8 @@ _UNIT_GAP = 30
 _MOST_ROWS = 60_000
 _ROWS_PER_SOURCE = 60
 
+Rows = slice | np.ndarray
+
 
 @dataclass(frozen=True)
 class Pilot:
@@ -28,6 +30,13 @@ class Pilot:
 
     def sources(self, values: np.ndarray) -> np.ndarray:
         return values @ self.unmixing.T - self.unmixing @ self.centre
+
+    def white_basis(self, covariance: np.ndarray) -> np.ndarray:
+        """The unmixing's transpose, completed to a square by columns that give white series
+        uncorrelated with the sources. It and `covariance` are for channels divided by `scale`."""
+        unmixing, root = (self.unmixing * self.scale).T, np.linalg.cholesky(covariance)
+        rest = np.linalg.qr(root.T @ unmixing, mode="complete").Q[:, unmixing.shape[1] :]
+        return np.hstack([unmixing, np.linalg.solve(root.T, rest)])
 
     def relabelled(self, order: np.ndarray, signs: np.ndarray) -> "Pilot":
         mixing, unmixing = (x[order] * signs[:, None] for x in (self.mixing, self.unmixing))
@@ -46,6 +55,7 @@ class PilotFitter:
         self.missing = np.isnan(values).sum(axis=1)
         self.completed, self.centre, self.covariance = gaussian_completion(values)
         self.scale = np.sqrt(np.diag(self.covariance))
+        self.correlation = self.covariance / np.outer(self.scale, self.scale)
 
     def noise_groups(self, sources: int) -> np.ndarray:
         """For each channel, the number of the noise sd that it uses."""
@@ -61,14 +71,14 @@ class PilotFitter:
     def factors(self, sources: int) -> Factors:
         return fit_factors(self.covariance, sources, self.noise_groups(sources))
 
-    def fullest(self, sources: int, rows: slice) -> np.ndarray:
+    def fullest(self, sources: int, rows: Rows) -> np.ndarray:
         """The positions of enough of those rows, first the ones with fewest gaps to fill."""
         missing = self.missing[rows]
         allowed = np.sort(missing)[min(_ROWS_PER_SOURCE * sources, len(missing) - 1)]
         chosen = np.flatnonzero(missing <= max(allowed, (len(self.scale) - sources) // 2))
         return np.arange(len(self.missing))[rows][chosen[:: -(-len(chosen) // _MOST_ROWS)]]
 
-    def gains(self, pilot: Pilot, rows: slice) -> np.ndarray:
+    def gains(self, pilot: Pilot, rows: Rows) -> np.ndarray:
         """Each pilot source's log-likelihood on those rows, over that of a steady Gaussian."""
         chosen = self.fullest(len(pilot.mixing), rows)
         return _gains(pilot.sources(self.completed[chosen]), self.block[chosen])
@@ -92,7 +102,7 @@ class PilotFitter:
         sd = (values @ unmixing.T).std(axis=0)
         return mixing * sd, unmixing / sd[:, None]
 
-    def fit(self, sources: int, rows: slice = slice(None)) -> Pilot:
+    def fit(self, sources: int, rows: Rows = slice(None)) -> Pilot:
         chosen, centre, scale = self.fullest(sources, rows), self.centre, self.scale
         values, block = self.completed[chosen], self.block[chosen]
         if sources == len(scale):
@@ -108,16 +118,15 @@ class PilotFitter:
         mixing, unmixing = self._separate((values - centre) @ to_factors.T, block)
         return Pilot(centre, scale, mixing.T @ loadings, unmixing @ to_factors, np.sqrt(noise))
 
-    def repeatability(self, pilot: Pilot, stride: int) -> np.ndarray:
-        """Each source's least correlation with its match in two fits from other starts.
-
-        Chains start near the pilot, so they alone would not reveal a second optimum. Where rows
-        are thinned, these fits use rows that the chains do not.
-        """
+    def repeatability(self, pilot: Pilot) -> np.ndarray:
+        """Each source's least correlation with its match in two more fits, to different
+        random subsets of the rows. Chains start near the pilot, so they alone would not reveal a
+        second optimum."""
         m = len(pilot.mixing)
-        least = np.ones(m)
-        for offset in (stride // 3, 2 * stride // 3) if m > 2 else ():
-            other = self.fit(m, slice(offset, None, stride)).unmixing
+        least, count = np.ones(m), len(self.missing)
+        for _ in range(2 if m > 2 else 0):
+            rows = np.sort(self.rng.permutation(count)[: min(count - count // 10, _MOST_ROWS // 4)])
+            other = self.fit(m, rows).unmixing
             both = np.vstack([pilot.unmixing, other])
             covariance = both @ self.covariance @ both.T
             sd = np.sqrt(np.diag(covariance))

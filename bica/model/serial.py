@@ -1,45 +1,55 @@
-"""Serial dependence. The model takes rows as independent, so it is given rows that nearly are."""
+"""Serial dependence, which would make the intervals of a model of independent rows too narrow.
 
-from functools import cache
+An estimate's error is a sum over rows of products such as psi_i(s_i) s_j, so its variance grows by
+their autocorrelation time. Rows are thinned by the typical time, which loses little. What is left
+differs from entry to entry, and the draws are widened by it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-# Variances are at most this much larger than independent rows would make them.
-_TOLERATED = 1.15
-_MOST_MULTIPLES = 8
 _MOST_ROWS = 100_000
+_SIGNIFICANT = 4.5  # standard errors of a lag-one autocorrelation
 
 
-def independent_stride(sources: np.ndarray, least_rows: int) -> tuple[int, float]:
-    """The least k for which every k-th row is as good as independent, and what inflation is left.
+class Inflation(NamedTuple):
+    """Factors on variances, in a white basis whose first coordinates are the sources."""
 
-    The likelihood's gradient in the mixing is a sum over rows of psi_i(s_i) s_j, so its variance,
-    and the estimate's, grow by the autocorrelation time of those products. The stride stops at
-    what leaves `least_rows` rows; the inflation is 1 unless it had to.
-    """
-    longest = max(len(sources) // least_rows, 1)
-    s = sources[:_MOST_ROWS].astype(np.float32)
-    s -= s.mean(axis=0)
-    scores = np.tanh(s)
-    scores -= scores.mean(axis=0)
-    rows, m = s.shape
-    pairs = ~np.eye(m, dtype=bool) if m > 1 else np.ones((1, 1), dtype=bool)
-    means = scores.T @ s / rows
+    mixing: np.ndarray  # (source, coordinate)
+    mean: np.ndarray  # (coordinate,)
+    typical: float
 
-    @cache
-    def autocovariance(lag: int) -> np.ndarray:
-        late, early = slice(lag, rows), slice(rows - lag)
-        products = (scores[late] * scores[early]).T @ (s[late] * s[early])
-        return (products / (rows - lag) - means**2)[pairs]
 
-    noise = np.sqrt(2 / (rows * max(m * (m - 1), 2)))  # of the mean autocorrelation, by chance
-    for stride in range(1, longest + 1):
-        inflation = 1.0
-        for lag in range(stride, min(stride * _MOST_MULTIPLES, rows // 2) + 1, stride):
-            correlation = float(np.mean(autocovariance(lag) / autocovariance(0)))
-            if correlation < (3.5 if lag == 1 else 1) * noise:
-                break
-            inflation += 2 * correlation
-        if inflation <= _TOLERATED:
-            return stride, 1.0
-    return longest, inflation
+def is_serial(series: np.ndarray) -> bool:
+    """Whether any column is correlated with its own last value, beyond chance."""
+    bounded = np.tanh(series[:_MOST_ROWS] / series[:_MOST_ROWS].std(axis=0))
+    bounded -= bounded.mean(axis=0)
+    products = bounded[1:] * bounded[:-1]
+    return bool((products.sum(axis=0) ** 2 > _SIGNIFICANT**2 * (products**2).sum(axis=0)).any())
+
+
+def inflation(series: np.ndarray, sources: int) -> Inflation:
+    """Autocorrelation times by batch means, with batches several times as long as the typical."""
+    w = series[:_MOST_ROWS] - series[:_MOST_ROWS].mean(axis=0)
+    w /= w.std(axis=0)
+    s, scores = w[:, :sources], np.tanh(w)
+    across = ~np.eye(sources, w.shape[1], dtype=bool) if w.shape[1] > 1 else np.ones((1, 1), bool)
+    length = int(2 * len(w) ** (1 / 3))
+    for _ in range(3):
+        mixing = _times(s, scores, length)
+        mixing[:, :sources] = (mixing[:, :sources] + mixing[:, :sources].T) / 2
+        typical = float(np.median(mixing[across]))
+        length = int(min(max(length, 6 * typical), max(len(w) // 12, 1)))
+    ones = np.ones((len(w), 1))
+    np.fill_diagonal(mixing, _times(ones, s * s, length)[0])  # a source's scale
+    return Inflation(mixing.clip(1), _times(ones, w, length)[0].clip(1), max(typical, 1.0))
+
+
+def _times(left: np.ndarray, right: np.ndarray, length: int) -> np.ndarray:
+    """The autocorrelation time of each column of `left` times each column of `right`."""
+    count = len(left) // length
+    left, right = left[: count * length], right[: count * length]
+    variance = (left**2).T @ right**2 / len(left) - (left.T @ right / len(left)) ** 2
+    sums = left.reshape(count, length, -1).swapaxes(1, 2) @ right.reshape(count, length, -1)
+    return sums.var(axis=0, ddof=1) / length / variance.clip(1e-12)

@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-_BY_SOURCE = ("A", "A_raw", "theta", "knots", "bandwidth", "smoothing")
+_BY_SOURCE = {"A", "A_raw", "theta", "knots", "bandwidth", "smoothing"} | {
+    f"block_{name}" for name in ("theta", "knots", "bandwidth", "tilt", "log_scale", "variance")
+}
 
 
 def gains(A: np.ndarray, reference: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:
@@ -22,9 +24,12 @@ def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndar
         places, order = linear_sum_assignment(np.abs(gain[at].T), maximize=True)
         flipped = gain[at][order, places] < 0
         for name in draws.keys() & _BY_SOURCE:
-            values = draws[name][at][order]
-            if name in ("theta", "knots", "bandwidth"):
-                values[flipped] = values[flipped, ::-1]
-            if name in ("A", "A_raw", "knots"):
+            # A view with the source axis first; it follows the block axis where there is one.
+            view = draws[name][at]
+            view = view.swapaxes(0, 1) if name.startswith("block_") and view.ndim > 1 else view
+            values, kind = view[order], name.removeprefix("block_")
+            if kind in ("theta", "knots", "bandwidth", "tilt"):
+                values[flipped] = values[flipped, ..., ::-1]
+            if kind in ("A", "A_raw", "knots"):
                 values[flipped] *= -1
-            draws[name][at] = values
+            view[:] = values

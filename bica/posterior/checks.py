@@ -6,6 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy.stats import kstwo
 
+from bica.posterior.blocks import MIXTURE
+
 _REPLICATES = 20
 _MOST_ROWS = 5000
 _LEVEL = 0.01  # for all sources together
@@ -21,18 +23,20 @@ class Checks(NamedTuple):
     dependent: np.ndarray
 
 
-def predictive_checks(posterior: xr.Dataset, values: np.ndarray, unmixing: np.ndarray) -> Checks:
+def predictive_checks(posterior: xr.Dataset, values: np.ndarray, block: np.ndarray, unmixing: np.ndarray) -> Checks:
     """Unmix the data and replicates of it alike, so that noise affects both in the same way.
 
     `values` holds the fitted rows, and `unmixing` is (source, channel). The checks are seeded.
     """
-    values = values[:: -(-len(values) // _MOST_ROWS)]
+    step = -(-len(values) // _MOST_ROWS)
+    values, block = values[::step], block[::step]
     centre = posterior["mean"].mean(("chain", "draw")).to_numpy()
     rng = np.random.default_rng(0)
-    names = ("A", "mean", "sigma", "theta", "knots", "bandwidth")
+    prefix = "block_" * ("block" in posterior.dims)
+    names = ("A", "mean", "sigma", *(prefix + name for name in MIXTURE))
     arrays = [posterior[name].to_numpy() for name in names]
     picks = zip(*(rng.integers(n, size=_REPLICATES) for n in arrays[0].shape[:2]), strict=True)
-    tables = [values, *(_replicate(len(values), rng, *(x[at] for x in arrays)) for at in picks)]
+    tables = [values, *(_replicate(block, rng, *(x[at] for x in arrays)) for at in picks)]
     unmixed = np.array([np.where(np.isnan(values), 0, x - centre) @ unmixing.T for x in tables])
     rows, m = unmixed.shape[1:]
 
@@ -50,8 +54,9 @@ def predictive_checks(posterior: xr.Dataset, values: np.ndarray, unmixing: np.nd
     return Checks(unmixed[0], unmixed[1:], distance, misfit, excess, dependent)
 
 
-def _replicate(rows: int, rng: np.random.Generator, *draw: np.ndarray) -> np.ndarray:
-    A, mean, sigma, theta, knots, bandwidth = draw
-    labels = np.column_stack([rng.choice(len(weights), rows, p=weights) for weights in theta])
-    sources = rng.normal(knots[range(len(A)), labels], bandwidth[range(len(A)), labels])
-    return rng.normal(mean + sources @ A, sigma)
+def _replicate(block: np.ndarray, rng: np.random.Generator, *draw: np.ndarray) -> np.ndarray:
+    A, mean, sigma = draw[:3]
+    theta, knots, bandwidth = (x.reshape(-1, *x.shape[-2:]) for x in draw[3:])
+    levels = rng.random((len(block), len(A), 1))
+    at = block[:, None], range(len(A)), (theta.cumsum(axis=2)[block, :, :-1] < levels).sum(axis=2)
+    return rng.normal(mean + rng.normal(knots[at], bandwidth[at]) @ A, sigma)

@@ -29,7 +29,7 @@ class Convergence:
 
     @property
     def many(self) -> bool:
-        return len(self._judged(self.ess)) > _MANY
+        return self.ess["A"].size > _MANY
 
     @property
     def goals(self) -> tuple[float, int]:

@@ -25,7 +25,7 @@ def write_fit(
     text = json.dumps(settings, default=lambda value: np.asarray(value).tolist())
     own = table.assign_attrs(format_version=FORMAT_VERSION, settings=text)
     # HDF5 can crash on a disk that fills under it, so it writes to memory.
-    content = xr.DataTree.from_dict({**groups, "bica": own}).to_netcdf(engine="h5netcdf")
+    content = bytes(xr.DataTree.from_dict({**groups, "bica": own}).to_netcdf(engine="h5netcdf"))
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
 

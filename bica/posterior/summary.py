@@ -44,7 +44,9 @@ class Summary:
     def __repr__(self) -> str:
         formats = {"angle": "{:.1f}", "variance_share": "{:.1%}", "r_hat": "{:.3f}", "ess": "{:.0f}"}
         formatters = {name: text.format for name, text in formats.items()}
-        formatters["confounded_with"] = lambda others: listed(others, "{}") if others else ""
+        formatters["confounded_with"] = lambda others: (
+            f"{len(others)} others" if len(others) > 4 else listed(others, "{}")
+        )
 
         def table(title: str, frame: pd.DataFrame) -> str:
             text = frame.reset_index().to_string(
@@ -91,12 +93,6 @@ def summarise(
         _identification_sentence(verdicts),
         _noise_sentence(noise, prob),
     ]
-    if findings["inflation"] > 1:
-        verdict.append(
-            "The intervals are too narrow, by a factor of at least "
-            f"{findings['inflation'] ** 0.5:.1f}: neighbouring rows are too alike for a record this "
-            "short. Remove slow drifts with a high-pass filter or by differencing, or record more."
-        )
     notes = [*findings["notes"], *_model_notes(groups, findings), *_check_notes(checks)]
     return Summary(verdict, notes, verdicts, mixing, noise, prob)
 
@@ -165,8 +161,13 @@ def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) 
     notes = []
     if findings["stride"] > 1:
         notes.append(
-            f"One row in every {findings['stride']} was fitted: serial dependence between closer "
-            "rows would make the intervals too narrow. Sources are still computed for every row."
+            f"One row in every {findings['stride']} was fitted, since serial dependence makes closer "
+            "rows repeat each other. Sources are still computed for every row."
+        )
+    if findings["inflation"]:
+        notes.append(
+            "To allow for serial dependence between the fitted rows, the draws of A were widened, "
+            f"typically by a factor of {np.median(findings['inflation'][0]) ** 0.5:.2f}."
         )
     if (observed := groups["constant_data"].get("observed")) is not None:
         notes.append(f"{1 - float(observed.mean()):.1%} of the fitted cells are missing.")

@@ -23,13 +23,25 @@ def noise_sd(posterior: xr.Dataset) -> np.ndarray:
     return np.broadcast_to(variance**0.5, posterior.sizes["channel"])
 
 
+def unshrinking(A: np.ndarray, noise: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """The matrix that restores the variance which averaging draws of A takes from sources that
+    turn into each other. It mixes only the sources marked in `which`."""
+    gain = gains(A, A.mean(axis=(0, 1)), noise)[..., which, :][..., which]
+    flat = gain.reshape(-1, max(which.sum(), 1))
+    result = np.eye(len(which))
+    if which.any():
+        values, vectors = np.linalg.eigh(flat.T @ flat / (A.shape[0] * A.shape[1]))
+        result[np.ix_(which, which)] = vectors * np.sqrt(values) @ vectors.T
+    return result
+
+
 def source_verdicts(
     posterior: xr.Dataset, convergence: Convergence, findings: Mapping[str, Any]
 ) -> pd.DataFrame:
     """One row for each source; docs/results.md explains the columns."""
     A = posterior["A"].to_numpy()[:, :: -(-posterior.sizes["draw"] // _MOST_DRAWS)]
     noise, m = noise_sd(posterior), A.shape[2]
-    gain = gains(A, A.mean(axis=(0, 1)), noise)
+    gain = gains(A, unshrinking(A, noise, np.ones(m, bool)) @ A.mean(axis=(0, 1)), noise)
     angle = np.quantile(_angles(gain), 0.9, axis=(0, 1))
     chain_angle = _angles(gain.mean(axis=1)).max(axis=0)
     leak = (gain**2).mean(axis=(0, 1))

@@ -19,7 +19,9 @@ STATISTICS = {
     "latent_acceptance_rate": np.float64,
 }
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
-_ACCEPTANCE = 0.75
+_ACCEPTANCE = 0.8
+# Curvature in sigma grows with sigma, and a longer step would diverge in its upper tail.
+_LONGEST_STEP = 0.5
 _LATENT_ACCEPTANCE = 0.4
 _WALK_EVERY = 4
 _MOST_BOUNCES = 50  # for each coordinate, in one leapfrog step
@@ -231,7 +233,7 @@ def run_sweeps(
         if not walk:
             pace.steps[1] = min(1.0, step * math.exp(pace.gain * (moved - _LATENT_ACCEPTANCE)))
 
-        step = pace.steps[0] * (0.6 + 0.8 * rng.random())
+        step = pace.steps[0] * (0.7 + 0.6 * rng.random())
         leaps = min(math.ceil(pace.duration / pace.steps[0]), pace.most_leaps)
         leaps = math.ceil(leaps * (0.6 + 0.8 * rng.random()))
         noise, momentum = np.empty(size), np.zeros(size)
@@ -271,7 +273,8 @@ def run_sweeps(
         elif angle:
             _copy_latents(old_latents, rows.tiles, m)
         if leaps:
-            pace.steps[0] *= math.exp(pace.gain * (acceptance - _ACCEPTANCE))
+            change = math.exp(pace.gain * (acceptance - _ACCEPTANCE))
+            pace.steps[0] = min(pace.steps[0] * change, _LONGEST_STEP)
 
         for i in range(size):
             positions[sweep, i] = position[i]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bica.model.build import Record, model_data
+from bica.model.build import Record, model_data, stored_pilot
 from bica.model.gaps import Gaps, gaussian_completion
 from bica.model.mixtures import SourceDensities, centred_exp, source_densities
 from bica.model.pilot import group_scale
@@ -39,7 +39,7 @@ class Problem:
             values[data["observed"] > 0] = cells
             self.gaps = Gaps(np.isnan(values))
         standard, _, covariance = gaussian_completion((values - centre) / scale)
-        self.inverse_basis = _completed((data["pilot_unmixing"] * scale).T, covariance)
+        self.inverse_basis = stored_pilot(data).white_basis(covariance)
         self.pilot_rows = (standard @ self.inverse_basis).astype(np.float32)
 
         self.core = core_variables(model)
@@ -154,13 +154,6 @@ def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
         name: np.arange(stop - size, stop).reshape(shape)
         for (name, shape), size, stop in zip(shapes.items(), sizes, np.cumsum(sizes), strict=True)
     }
-
-
-def _completed(unmixing: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """`unmixing` and further columns, which give white series uncorrelated with its own."""
-    root = np.linalg.cholesky(covariance)
-    rest = np.linalg.qr(root.T @ unmixing, mode="complete").Q[:, unmixing.shape[1] :]
-    return np.hstack([unmixing, np.linalg.solve(root.T, rest)])
 
 
 def _invert_weights(theta: np.ndarray, densities: Densities) -> np.ndarray:
