@@ -106,7 +106,7 @@ def run(
         runner.warm_up(tune)
 
         budget = draws or max_draws or runner.budget()
-        goal, stopped = draws or min(budget, 250 if m * n < 250 else 60), ""
+        goal, stopped = draws or min(budget, 400 if m * n <= 250 else 100), ""
         try:
             while not stopped:
                 progress.update(task, description="Sampling", total=chains * (tune + goal))

@@ -18,7 +18,9 @@ _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
 _MOST_LEAPS = 48
 _DURATION = 2.2  # a third of a standard normal coordinate's period
+_LARGE_DURATION = 1.45  # a quarter: more would leave the squares of A's entries correlated
 _TURN = 1.8
+_NEGLIGIBLE_COUPLING = 1e-4  # for each cell
 _SOFTNESS = 2.0
 
 class Sweeps(NamedTuple):
@@ -30,7 +32,7 @@ class Sweeps(NamedTuple):
 
 
 def default_tune(problem: Problem) -> int:
-    return 150 if problem.size < 1000 else 80
+    return 150 if problem.size < 1000 else 60
 
 
 class Chain:
@@ -165,10 +167,11 @@ class Chain:
         variances = curvature.mass_variances(self.mass, problem.size)
         widths = [np.mean(positions[:, index[x]].var(axis=0) / variances[index[x]]) for x in "Zs"]
         coupling = float(((self.rows.L[self.rows.blocks] @ self.rows.slopes) ** 2).sum())
-        self.pace = self.pace._replace(
-            duration=_DURATION * float(max(1, *widths)) ** 0.5,
-            turn=min(1.0, _TURN * max(coupling, 1) ** -0.25),
-        )
+        large = problem.size > 1000
+        duration = (_LARGE_DURATION if large else _DURATION) * float(max(1, *widths)) ** 0.5
+        still = large and coupling < _NEGLIGIBLE_COUPLING * problem.count * problem.sources
+        turn = 0.0 if still else min(1.0, _TURN * max(coupling, 1) ** -0.25)
+        self.pace = self.pace._replace(duration=duration, turn=turn)
 
     def _fit_guide(self, means: np.ndarray) -> None:
         """Choose V and a so that, on average, a row's log weight has no slope or curvature in v."""

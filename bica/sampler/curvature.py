@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from bica.sampler.dynamics import Mass
 from bica.sampler.likelihood import Rows
-from bica.sampler.moves import Mass, evaluate_batch
+from bica.sampler.moves import evaluate_batch
 from bica.sampler.problem import Problem
 from bica.sampler.target import Target
 from bica.sampler.tiles import no_rows, row_groups
