@@ -60,7 +60,9 @@ class World:
         complete = rng.standard_normal((rows, channels))
         self.seen = rng.random(complete.shape) >= missing
         self.seen[~self.seen.any(axis=1), 0] = True
-        table = Table(np.where(self.seen, complete, np.nan), complete, np.arange(rows), range(channels))
+        table = Table(
+            np.where(self.seen, complete, np.nan), complete, np.arange(rows), range(channels)
+        )
         hyper = Hyperparameters(knots=np.linspace(-2, 2, 6))
         groups = np.arange(channels) * (channels > 2)
         model = assemble(table, pilot, groups, prior, hyper)
@@ -72,7 +74,9 @@ class World:
     def draws(self, count, seed):
         variables = [*self.model.basic_RVs]
         values = pm.draw(variables, count, random_seed=seed, mode="FAST_COMPILE")
-        return [{v.name: x[at] for v, x in zip(variables, values, strict=True)} for at in range(count)]
+        return [
+            {v.name: x[at] for v, x in zip(variables, values, strict=True)} for at in range(count)
+        ]
 
     def chain(self, draw, rng):
         """A chain at the drawn parameters, given the drawn data."""
@@ -115,7 +119,11 @@ def exact_latents(chain, draw, rng):
     chain.evaluate()
     gain = (B / psi).T * rows.moved
     covariance = np.diag(rows.moved) - rows.moved[:, None] * B @ gain
-    v = sources + noise @ gain + rng.standard_normal(sources.shape) @ np.linalg.cholesky(covariance).T
+    v = (
+        sources
+        + noise @ gain
+        + rng.standard_normal(sources.shape) @ np.linalg.cholesky(covariance).T
+    )
     centre = untiled(rows.tiles[:, -2 * len(B) : -len(B)] + rows.shifts, problem.count)
     rows.tiles[0, -len(B) :, : problem.count] = np.linalg.solve(rows.L.T, (v - centre).T)
 

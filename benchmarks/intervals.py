@@ -29,7 +29,9 @@ CASES = {
     "II(b)": dict(case="II(b)"),
     "200-rows": dict(case="thesis", rows=200, noise=0.2),
     "20000-rows": dict(case="thesis", rows=20_000, noise=0.2),
-    "heavy-tailed": dict(case=["bach-jordan-a", "bach-jordan-d"], mixing=[[1, 0.3], [-0.2, 1]], noise=0.2),
+    "heavy-tailed": dict(
+        case=["bach-jordan-a", "bach-jordan-d"], mixing=[[1, 0.3], [-0.2, 1]], noise=0.2
+    ),
     "bounded": dict(case=["uniform", "uniform"], mixing=[[1, 0.3], [-0.2, 1]], noise=0.0),
     "ill-conditioned": dict(case=["gamma4", "trimodal"], mixing=[[1, 0.95], [0.95, 1]], noise=0.02),
     "8-sources": dict(case=2 * MIXED, mixing=np.eye(8) + 0.2, rows=2000, noise=0.1),
@@ -81,7 +83,9 @@ def one_run(seed, with_amica, max_draws, prior="normal", **recipe):
 
 def report(name, runs):
     text = [f"{name}: {len(runs)} runs, {runs['converged'].sum()} converged"]
-    text.append(f"{runs['divergences'].sum()} divergences, median {runs['seconds'].median():.1f} CPU s")
+    text.append(
+        f"{runs['divergences'].sum()} divergences, median {runs['seconds'].median():.1f} CPU s"
+    )
     for part in runs.columns.intersection(["A", "sources"]):
         entries = np.mean(runs[part].tolist(), axis=0)
         text.append(f"{part} {entries.mean():.3f} (least {entries.min():.2f})")
@@ -103,7 +107,9 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for name in arguments.cases:
         jobs = (
-            delayed(one_run)(arguments.seed + run, run < arguments.amica_runs, arguments.max_draws, **CASES[name])
+            delayed(one_run)(
+                arguments.seed + run, run < arguments.amica_runs, arguments.max_draws, **CASES[name]
+            )
             for run in range(arguments.runs)
         )
         report(name, pd.DataFrame(Parallel(arguments.jobs)(jobs)))

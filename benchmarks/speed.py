@@ -1,6 +1,6 @@
 """The tuned sampler beside plain PyMC and AMICA. Needs the `benchmark` extra and a quiet machine.
 
-    python benchmarks/speed.py [pymc] [eeg] [scaling] [startup]
+python benchmarks/speed.py [pymc] [eeg] [scaling] [startup]
 """
 
 import os
@@ -89,7 +89,12 @@ def laplace_prior(name, shape):
 def against_pymc(runs=5):
     """A whole default fit (pilot, model, warm-up, diagnostics) against nutpie's sampling alone."""
     print("case                 plain ESS  CPU s  wall s  ESS/s |  bica ESS  CPU s  ESS/s |  ratio")
-    for case, prior in [("thesis", None), ("oblique", None), ("tall", None), ("thesis", laplace_prior)]:
+    for case, prior in [
+        ("thesis", None),
+        ("oblique", None),
+        ("tall", None),
+        ("thesis", laplace_prior),
+    ]:
         data = bica.simulate(case, random_state=SEED)
         posterior, cpu, wall = sample_plain(plain_pymc(data, case, prior))
         ess = least_ess(posterior)
@@ -114,7 +119,9 @@ def against_amica():
     wall, peak = time.perf_counter() - wall, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     table = fit.summary().mixing
     print(fit.summary().verdict[1], f"Peak memory {peak / 2**20:.2f} GB; wall {wall:.0f} s.")
-    print(f"A: least ESS {table['ess'].min():.0f}, {(table['r_hat'] <= 1.05).mean():.1%} R-hat <= 1.05")
+    print(
+        f"A: least ESS {table['ess'].min():.0f}, {(table['r_hat'] <= 1.05).mean():.1%} R-hat <= 1.05"
+    )
     results = {"BICA": (fit.mixing_, seconds), "AMICA": run_amica(data.X)}
     bica.MICA().fit(data.X[:500, :3])
     picard = Picard(ortho=False, extended=True, random_state=0)
@@ -130,7 +137,9 @@ def scaling():
 
     sources = ["laplace", "gamma4", "uniform", "bimodal"]
     for rows in (2000, 20_000, 200_000):
-        X = bica.simulate(sources, mixing=np.eye(4) + 0.3, rows=rows, noise=0.1, random_state=SEED).X
+        X = bica.simulate(
+            sources, mixing=np.eye(4) + 0.3, rows=rows, noise=0.1, random_state=SEED
+        ).X
         model = bica.build_model(X, random_state=0)
         with threadpool_limits(1):
             list(Chain(Problem(model), np.random.default_rng(0)).warm_up(0))
@@ -142,7 +151,9 @@ def scaling():
             start = time.process_time()
             leaps = chain.sweep(40).statistics[:, 5].mean()
             seconds = (time.process_time() - start) / 40
-        print(f"{rows:7} rows: {1e3 * seconds:.2f} ms a sweep of {leaps:.0f} leaps, {peak / 1e6:.1f} MB")
+        print(
+            f"{rows:7} rows: {1e3 * seconds:.2f} ms a sweep of {leaps:.0f} leaps, {peak / 1e6:.1f} MB"
+        )
     for label, data in [
         ("thesis", bica.simulate(random_state=SEED)),
         ("4 x 10,000", bica.simulate(sources, rows=10_000, noise=0.1, random_state=SEED)),
@@ -152,7 +163,9 @@ def scaling():
             start = time.perf_counter()
             bica.sample(model, draws=500, n_jobs=n_jobs, random_state=0, progressbar=False)
             walls.append(time.perf_counter() - start)
-        print(f"{label}: {walls[0]:.2f} s on one core, {walls[0] / walls[1]:.2f} times faster on two")
+        print(
+            f"{label}: {walls[0]:.2f} s on one core, {walls[0] / walls[1]:.2f} times faster on two"
+        )
 
 
 def startup():
@@ -160,7 +173,12 @@ def startup():
         for label in ("first run", "cached", "cached"):
             start = time.perf_counter()
             command = [sys.executable, "-m", "bica", "demo"]
-            subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True, capture_output=True)
+            subprocess.run(
+                command,
+                env=os.environ | {"NUMBA_CACHE_DIR": cache},
+                check=True,
+                capture_output=True,
+            )
             print(f"bica demo, {label}: {time.perf_counter() - start:.1f} s")
 
 

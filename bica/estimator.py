@@ -12,8 +12,8 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from bica.base import ICAEstimator
-from bica.data.wording import listed
 from bica.data.screening import Screened
+from bica.data.wording import listed
 from bica.model.settings import Hyperparameters
 from bica.posterior import sources
 from bica.posterior.blocks import by_block
@@ -119,7 +119,10 @@ class BICA(ICAEstimator):
         screened = self._screen(X, allow_missing=True)
         rng = np.random.default_rng(self.random_state)
         options = {"prior": self.prior, "noise": self.noise, "thin": self.thin}
-        options |= {"blocks": self.blocks if blocks is None else blocks, **(self.hyperparameters or {})}
+        options |= {
+            "blocks": self.blocks if blocks is None else blocks,
+            **(self.hyperparameters or {}),
+        }
         block_of_row, names = row_blocks(screened, self.blocks, blocks)
         model = build_model(screened, self.n_components, random_state=rng, **options)
         idata, convergence = run(
@@ -130,7 +133,11 @@ class BICA(ICAEstimator):
         return self
 
     def _set_posterior(
-        self, screened: Screened, idata: Any, hyper: Hyperparameters, convergence: Convergence | None
+        self,
+        screened: Screened,
+        idata: Any,
+        hyper: Hyperparameters,
+        convergence: Convergence | None,
     ) -> None:
         self.idata_, self.data_, self._hyper, self._model = idata, screened, hyper, None
         posterior = self._posterior
@@ -289,14 +296,28 @@ class BICA(ICAEstimator):
     def predictive_checks(self) -> Checks:
         """The unmixed data beside replicates from the posterior, and where they differ."""
         posterior = self._posterior
-        kept, unmixing = slice(None, None, self._findings["stride"]), self.components_[:, self.kept_channels_]
-        return predictive_checks(posterior, self.data_.values[kept], self._row_blocks[kept], unmixing)
+        kept, unmixing = (
+            slice(None, None, self._findings["stride"]),
+            self.components_[:, self.kept_channels_],
+        )
+        return predictive_checks(
+            posterior, self.data_.values[kept], self._row_blocks[kept], unmixing
+        )
 
     def summary(self, prob: float = 0.9) -> Summary:
         """The verdict in plain words, with tables of the sources, the mixing and the noise."""
         A, checks = self.mixing_draws(), self.predictive_checks()
         groups = to_groups(self.idata_)
-        return summarise(groups, A, self._convergence, self.verdicts_, checks, self._findings, prob)
+        return summarise(
+            groups,
+            A,
+            len(self.index_),
+            self._convergence,
+            self.verdicts_,
+            checks,
+            self._findings,
+            prob,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole fit to one netCDF file, for `bica.load` or ArviZ."""

@@ -53,7 +53,7 @@ def sample(
         R-hat <= 1.01 and bulk ESS >= 400 (1.05 and 100 if there are over 250 entries), or until
         `max_draws`.
     max_draws : int, optional
-        The budget in each chain: by default from 10,000 on small data down to 200 on large.
+        The budget in each chain: by default from 20,000 on small data down to 200 on large.
     tune : int, optional
         Warm-up sweeps in each chain.
     chains : int
@@ -68,7 +68,9 @@ def sample(
         Whichever `pm.sample` returns, with aligned draws, sampler statistics and the data.
         The posterior's attribute `stopped` is "converged", "budget", "draws" or "interrupted".
     """
-    return run(pm.modelcontext(model), draws, max_draws, tune, chains, n_jobs, random_state, progressbar)[0]
+    return run(
+        pm.modelcontext(model), draws, max_draws, tune, chains, n_jobs, random_state, progressbar
+    )[0]
 
 
 def check_counts(**counts: Any) -> None:
@@ -94,7 +96,9 @@ def run(
     seeds = np.random.default_rng(random_state).integers(2**63, size=chains)
     threads = min(chains, joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs))
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    progress = Progress(*columns, console=Console(stderr=True), transient=True, disable=not progressbar)
+    progress = Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not progressbar
+    )
     with threadpool_limits(1), progress:
         task = progress.add_task("Preparing (the first run compiles)", total=None)
         problem = Problem(model)
@@ -113,7 +117,13 @@ def run(
                 runner.extend(goal)
                 posterior, statistics, convergence = _collect(problem, runner)
                 if draws or convergence.shortfall <= 1 or goal == budget:
-                    stopped = "draws" if draws else "converged" if convergence.shortfall <= 1 else "budget"
+                    stopped = (
+                        "draws"
+                        if draws
+                        else "converged"
+                        if convergence.shortfall <= 1
+                        else "budget"
+                    )
                 goal = min(budget, int(goal * np.clip(1.1 * convergence.shortfall, 1.25, 2.5)) + 1)
         except KeyboardInterrupt:
             if not runner.count:
@@ -140,7 +150,9 @@ def run(
             ConvergenceWarning,
             stacklevel=3,
         )
-    observed = {v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in model.observed_RVs}
+    observed = {
+        v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in model.observed_RVs
+    }
     groups = {
         "posterior": posterior,
         "sample_stats": statistics,
@@ -159,10 +171,18 @@ def _collect(problem: Problem, runner: Runner) -> tuple[xr.Dataset, xr.Dataset, 
     if inflation := problem.findings.inflation:
         widen(values, problem.target.basis * problem.target.scale, Inflation(*inflation))
     first = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
-    posterior = _labelled(problem.model, {name: values[name] for name in (*first, *values)}, draws.shape[:2])
-    by_name = {name: columns[..., at].astype(kind) for at, (name, kind) in enumerate(STATISTICS.items())}
+    posterior = _labelled(
+        problem.model, {name: values[name] for name in (*first, *values)}, draws.shape[:2]
+    )
+    by_name = {
+        name: columns[..., at].astype(kind) for at, (name, kind) in enumerate(STATISTICS.items())
+    }
     statistics = _labelled(problem.model, by_name, draws.shape[:2])
-    return posterior, statistics, assess(posterior, by_name["diverging"], problem.findings.near_gaussian)
+    return (
+        posterior,
+        statistics,
+        assess(posterior, by_name["diverging"], problem.findings.near_gaussian),
+    )
 
 
 def _labelled(model: pm.Model, arrays: dict[str, Any], leading: tuple[int, ...] = ()) -> xr.Dataset:
@@ -173,7 +193,9 @@ def _labelled(model: pm.Model, arrays: dict[str, Any], leading: tuple[int, ...] 
         unnamed = [f"{name}_dim_{axis}" for axis in range(np.ndim(array) - len(leading))]
         variables[name] = ((*coords, *(model.named_vars_to_dims.get(name) or unnamed)), array)
     used = {dim for dims, _ in variables.values() for dim in dims}
-    named = {dim: np.array(at) for dim, at in model.coords.items() if dim in used and at is not None}
+    named = {
+        dim: np.array(at) for dim, at in model.coords.items() if dim in used and at is not None
+    }
     return xr.Dataset(variables, coords | named)
 
 

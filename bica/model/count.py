@@ -1,5 +1,7 @@
 """The number of sources, by an approximation to each count's evidence."""
 
+from functools import cache
+
 import numpy as np
 
 from bica.data.limits import MAX_SOURCES
@@ -18,6 +20,7 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
     most = min(n, MAX_SOURCES)
     penalty = 0.5 * np.log(rows)
 
+    @cache
     def gaussian(m: int) -> float:
         if m == n:
             deviance = np.linalg.slogdet(fitter.covariance).logabsdet + n
@@ -26,11 +29,11 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
         parameters = m * n - m * (m - 1) / 2 + fitter.noise_groups(m).max() + 1
         return -0.5 * rows * deviance - penalty * min(parameters, n * (n + 1) / 2) - 1e-6 * m
 
-    def full(m: int) -> float:
+    def earnings(m: int) -> np.ndarray:
+        """Each source's gain once it has paid for its shape and its rotation, largest first."""
         kept = slice(None, None, stride)
         gains = fitter.gains(fitter.fit(m), kept) * rows / len(fitter.fullest(m, kept))
-        # A source earns its gain only after paying for its shape and its rotation.
-        return gaussian(m) + np.maximum(gains - penalty * (m + 1) / 2, 0).sum()
+        return np.sort(np.maximum(gains - penalty * (m + 1) / 2, 0))[::-1]
 
     start, best = 1, gaussian(1)
     for m in range(2, most + 1):
@@ -38,10 +41,15 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
             start, best = m, value
         elif m > start + 2:
             break
-    evidence = {m: full(m) for m in sorted({start, most if most <= 2 * start + 2 else start})}
+    earned = {m: earnings(m) for m in sorted({start, most if most <= 2 * start + 2 else start})}
     while True:
+        # The factor model's subspace ignores shape, so a pilot with sources to spare may find
+        # the first m better than the pilot for m does.
+        evidence = {
+            m: gaussian(m) + max(earned[k][:m].sum() for k in earned if k >= m) for m in earned
+        }
         leader = max(evidence, key=evidence.__getitem__)
-        unseen = [m for m in (leader - 1, leader + 1) if 1 <= m <= most and m not in evidence]
+        unseen = [m for m in (leader - 1, leader + 1) if 1 <= m <= most and m not in earned]
         if not unseen:
             return {m: float(evidence[m] - evidence[leader]) for m in sorted(evidence)}
-        evidence |= {m: full(m) for m in unseen}
+        earned |= {m: earnings(m) for m in unseen}

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LEAST_NOISE = 1e-12  # as a share of a channel's variance
+# As a share of what the other channels cannot predict. The maximum is often at zero noise in one
+# channel, which is a poor place to start from.
+_LEAST_NOISE = 0.05
 
 
 class Factors(NamedTuple):
@@ -25,8 +27,8 @@ def fit_factors(covariance: np.ndarray, count: int, groups: np.ndarray) -> Facto
         return (np.bincount(groups, values) / np.bincount(groups))[groups]
 
     # What the other channels cannot predict bounds each channel's noise from above.
-    noise = pooled(variance / np.diag(np.linalg.inv(covariance / np.outer(sd, sd))))
-    noise *= 1 - 0.5 * count / len(sd)
+    unpredictable = variance / np.diag(np.linalg.inv(covariance / np.outer(sd, sd)))
+    noise = pooled(unpredictable) * (1 - 0.5 * count / len(sd))
     previous = np.inf
     for _ in range(200):
         unit = np.sqrt(noise)
@@ -38,5 +40,7 @@ def fit_factors(covariance: np.ndarray, count: int, groups: np.ndarray) -> Facto
         if previous - deviance < 1e-6:
             break
         previous = deviance
-        noise = pooled(np.maximum(variance - (loadings**2).sum(axis=0), _LEAST_NOISE * variance))
+        noise = pooled(
+            np.maximum(variance - (loadings**2).sum(axis=0), _LEAST_NOISE * unpredictable)
+        )
     return Factors(loadings, noise, float(deviance))

@@ -75,7 +75,9 @@ def assemble(
         _observe(table.values, mean + S @ A, sigma)
         if hyper.standardize:
             raw = A / spread[:, None]
-            _tie_knots(raw, mean - location @ raw - given["centre"], given["unmixing"], len(table.rows))
+            _tie_knots(
+                raw, mean - location @ raw - given["centre"], given["unmixing"], len(table.rows)
+            )
 
     blur = ((pilot.sigma * pilot.unmixing) ** 2).sum(axis=1)
     extra = widths.min(axis=1) ** 2 * hyper.standardize

@@ -35,7 +35,7 @@ def lu_log_density(A: np.ndarray, sd: float, shape: float, rate: float) -> tuple
                 value += power * math.log(abs(entry)) - rate * abs(entry)
                 gradient[j, j] = power / entry - math.copysign(rate, entry)
             else:
-                gradient[j, k] = -entry / sd ** 2
+                gradient[j, k] = -entry / sd**2
                 value += 0.5 * entry * gradient[j, k]
     for j in range(m - 1, -1, -1):  # the elimination, backwards
         for i in range(j + 1, m):

@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bica.densities import asinh_knots
+from bica.densities.table import TabulatedDensity
 from bica.model.settings import Hyperparameters
 
 # The bandwidth in the densest stretch of knots, over their gap. Learned smoothing adds to it.
 # It is narrow because a source is never sharper than it, and sigma would make up the difference.
 _LEAST_BANDWIDTH = 0.25
+# The closest that knots need be, in units of a source's blur: the inverse root of its Fisher
+# information. Closer knots give many sets of weights that fit alike, between which chains stall.
+_USEFUL_GAP = 0.55
 
 
 def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
@@ -20,25 +24,46 @@ def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray
         count = int(default if hyper.knots is None else hyper.knots)  # type: ignore[arg-type]
         if count < 2:
             raise ValueError(f"A source needs at least 2 knots, not {count}.")
+        return _with_bandwidth(*_placed(sources, count), hyper)
+    knots = np.array(hyper.knots, dtype=float, ndmin=2)
+    if len(knots) not in (1, m) or knots.shape[1] < 2 or not (np.diff(knots) >= 0).all():
+        raise ValueError(f"knots must be a rising row of 2 or more for each of {m} sources.")
+    knots = np.broadcast_to(knots, (m, knots.shape[1])).copy()
+    return _with_bandwidth(knots, np.gradient(knots, axis=1), hyper)
+
+
+def _placed(sources: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Knots and their gaps. A smooth source gets fewer places, some with several knots each."""
+    knots, gaps = np.empty((2, sources.shape[1], count))
+    for j, source in enumerate(sources.T):
         # A source that is mostly quiet needs its knots crowded towards zero.
-        spreads = np.clip(3 * np.median(np.abs(sources), axis=0), 0.02, 2)
-        placed = [asinh_knots(s, count, c) for s, c in zip(sources.T, spreads, strict=True)]
-        knots = np.array([place for place, _ in placed])
-    else:
-        knots = np.array(hyper.knots, dtype=float, ndmin=2)
-        if len(knots) not in (1, m) or knots.shape[1] < 2 or not (np.diff(knots) > 0).all():
-            raise ValueError(f"knots must be a rising row of 2 or more for each of {m} sources.")
-        knots = np.broadcast_to(knots, (m, knots.shape[1])).copy()
+        spread = np.clip(3 * np.median(np.abs(source)), 0.02, 2)
+        finest = 2 * asinh_knots(source, count, spread)[1].min()
+        standard, scores = (source - source.mean()) / source.std(), np.empty(len(source))
+        TabulatedDensity(standard).loss(standard, scores)
+        useful = _USEFUL_GAP * source.std() * (len(source) / 1000) ** -0.1 / scores.std()
+        places = int(np.clip(1 + round((count - 1) * finest / useful), min(count, 8), count))
+        grid, half_gaps = asinh_knots(source, places, spread)
+        at = np.sort(
+            np.append(np.arange(places), np.linspace(1, places - 2, count - places).round())
+        )
+        knots[j], gaps[j] = grid[at.astype(int)], 2 * half_gaps[at.astype(int)]
+    return knots, gaps
+
+
+def _with_bandwidth(
+    knots: np.ndarray, gaps: np.ndarray, hyper: Hyperparameters
+) -> tuple[np.ndarray, np.ndarray]:
     if hyper.bandwidth is not None:
-        bandwidth = np.asarray(hyper.bandwidth, dtype=float)
-        if not (bandwidth > 0).all():
-            raise ValueError("bandwidth must be positive.")
-        return knots, np.broadcast_to(bandwidth, knots.shape).copy()
-    gaps = np.gradient(knots, axis=1)
-    if not hyper.standardize:
-        return knots, 2 * gaps / 3  # section 5.1.3
-    least = gaps.min(axis=1, keepdims=True)
-    return knots, np.sqrt((gaps**2 - least**2) / 4 + (_LEAST_BANDWIDTH * least) ** 2)
+        bandwidth = np.broadcast_to(np.asarray(hyper.bandwidth, dtype=float), knots.shape).copy()
+    elif hyper.standardize:
+        least = gaps.min(axis=1, keepdims=True)
+        bandwidth = np.sqrt((gaps**2 - least**2) / 4 + (_LEAST_BANDWIDTH * least) ** 2)
+    else:
+        bandwidth = 2 * gaps / 3  # section 5.1.3
+    if not (bandwidth > 0).all():
+        raise ValueError("bandwidth must be positive, and must be given if knots repeat.")
+    return knots, bandwidth
 
 
 class SourceDensities(NamedTuple):

@@ -103,12 +103,18 @@ def match_labels(mixing: Any, pilot: Pilot) -> Pilot:
     point = model.initial_point()
     terms = model.logp([mixing, *model.potentials], jacobian=False, sum=False)
     outputs = [pt.concatenate([term.ravel() for term in terms])]
-    log_prior = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE")
+    log_prior = model.compile_fn(
+        outputs, inputs=model.value_vars, on_unused_input="ignore", mode="FAST_COMPILE"
+    )
     matrix = pt.dmatrix()
     unconstrain = matrix if transform is None else transform.forward(matrix, *mixing.owner.inputs)
     unconstrain = model.replace_rvs_by_values([unconstrain])[0]
     to_value = model.compile_fn(
-        unconstrain, inputs=[matrix, *model.value_vars], point_fn=False, on_unused_input="ignore", mode="FAST_COMPILE"
+        unconstrain,
+        inputs=[matrix, *model.value_vars],
+        point_fn=False,
+        on_unused_input="ignore",
+        mode="FAST_COMPILE",
     )
 
     def score(order: np.ndarray, signs: np.ndarray) -> tuple[int, float]:

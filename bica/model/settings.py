@@ -48,8 +48,8 @@ class Hyperparameters:
 
     knots: int | ArrayLike | None = None
     bandwidth: ArrayLike | None = None
-    concentration: float = 0.04
-    smoothing_shape: float = 0.5
+    concentration: float = 0.13
+    smoothing_shape: float = 0.33
     standardize: bool = True
     noise_variance: tuple[float, float] | None = None
     channel_scale: ArrayLike | None = None

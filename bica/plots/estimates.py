@@ -17,6 +17,7 @@ from bica.plots.panels import (
     starts_row,
 )
 from bica.plots.series import channel_values
+from bica.posterior.blocks import block_posterior
 
 _MOST_NAMES = 40
 _MOST_DRAWS = 200
@@ -137,8 +138,8 @@ def _unmixed(fit: Any, X: Any) -> np.ndarray:
 
 
 def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob: float) -> None:
-    posterior = fit.idata_["posterior"]
-    arrays = [posterior[name].to_numpy()[:, :, source] for name in ("theta", "knots", "bandwidth")]
+    posterior = block_posterior(fit.idata_, source=source)
+    arrays = [posterior[name].to_numpy()[:, :, 0] for name in ("theta", "knots", "bandwidth")]
     draws = np.reshape(arrays, (3, -1, 1, arrays[0].shape[-1]))
     theta, knots, bandwidth = draws[:, :: -(-draws.shape[1] // _MOST_DRAWS)]
 

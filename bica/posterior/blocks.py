@@ -12,22 +12,29 @@ MIXTURE = ("theta", "knots", "bandwidth")
 _SHARED = ["A", "mean", "sigma"]
 
 
-def block_posterior(idata: Any, block: int = -1) -> xr.Dataset:
+def block_posterior(idata: Any, block: int = -1, source: int | None = None) -> xr.Dataset:
     """The draws with that block's source densities, or for -1 those pooled over all the rows."""
     groups = to_groups(idata)
-    posterior = groups["posterior"]
+    posterior = groups["posterior"].isel(source=slice(None) if source is None else [source])
     if "block" not in posterior.dims:
         return posterior
     mixture = xr.Dataset({name: posterior[f"block_{name}"] for name in MIXTURE})
     if block >= 0:
         return posterior[_SHARED].merge(mixture.isel(block=block, drop=True))
     mixture["theta"] = mixture["theta"] * groups["constant_data"]["block_share"]
-    pooled = mixture.drop_vars(["block", "knot"]).stack(kernel=("block", "knot"), create_index=False)
+    pooled = mixture.drop_vars(["block", "knot"]).stack(
+        kernel=("block", "knot"), create_index=False
+    )
     return posterior[_SHARED].merge(pooled.rename(kernel="knot"))
 
 
 def by_block(
-    function: Callable[..., Any], idata: Any, X: np.ndarray, block: np.ndarray, *arguments: Any, **options: Any
+    function: Callable[..., Any],
+    idata: Any,
+    X: np.ndarray,
+    block: np.ndarray,
+    *arguments: Any,
+    **options: Any,
 ) -> np.ndarray:
     """Apply a function of `bica.posterior.sources` to each block's rows, and join the results."""
     if "block" not in idata["posterior"].dims:

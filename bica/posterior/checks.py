@@ -23,7 +23,9 @@ class Checks(NamedTuple):
     dependent: np.ndarray
 
 
-def predictive_checks(posterior: xr.Dataset, values: np.ndarray, block: np.ndarray, unmixing: np.ndarray) -> Checks:
+def predictive_checks(
+    posterior: xr.Dataset, values: np.ndarray, block: np.ndarray, unmixing: np.ndarray
+) -> Checks:
     """Unmix the data and replicates of it alike, so that noise affects both in the same way.
 
     `values` holds the fitted rows, and `unmixing` is (source, channel). The checks are seeded.

@@ -42,7 +42,12 @@ class Summary:
     prob: float
 
     def __repr__(self) -> str:
-        formats = {"angle": "{:.1f}", "variance_share": "{:.1%}", "r_hat": "{:.3f}", "ess": "{:.0f}"}
+        formats = {
+            "angle": "{:.1f}",
+            "variance_share": "{:.1%}",
+            "r_hat": "{:.3f}",
+            "ess": "{:.0f}",
+        }
         formatters = {name: text.format for name, text in formats.items()}
         formatters["confounded_with"] = lambda others: (
             f"{len(others)} others" if len(others) > 4 else listed(others, "{}")
@@ -71,6 +76,7 @@ class Summary:
 def summarise(
     groups: Mapping[str, xr.Dataset],
     A: xr.DataArray,
+    rows: int,
     convergence: Convergence,
     verdicts: pd.DataFrame,
     checks: Checks,
@@ -85,10 +91,10 @@ def summarise(
     noise = _intervals(posterior["sigma"], convergence, prob)
     low, high = posterior["sigma"].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
     noise["only_upper_bound"] = np.atleast_1d(low < _BOUND_RATIO * high)
-    rows = groups["constant_data"].sizes.get("row") or groups["observed_data"].sizes["row"]
+    fitted = groups["constant_data"].sizes.get("row") or groups["observed_data"].sizes["row"]
     verdict = [
         f"{counted(verdicts, 'source')} in {counted(posterior['channel'], 'channel')}, "
-        f"from {rows:,} rows.",
+        f"from {f'{fitted:,} of the ' * (fitted < rows)}{rows:,} rows.",
         _convergence_sentence(groups, convergence, verdicts),
         _identification_sentence(verdicts),
         _noise_sentence(noise, prob),
@@ -100,7 +106,9 @@ def summarise(
 def _intervals(draws: xr.DataArray, convergence: Convergence, prob: float) -> pd.DataFrame:
     over = ("chain", "draw")
     lower, upper = draws.quantile([(1 - prob) / 2, (1 + prob) / 2], over).drop_vars("quantile")
-    table = xr.Dataset({"mean": draws.mean(over), "sd": draws.std(over), "lower": lower, "upper": upper})
+    table = xr.Dataset(
+        {"mean": draws.mean(over), "sd": draws.std(over), "lower": lower, "upper": upper}
+    )
     table["r_hat"], table["ess"] = convergence.rhat[draws.name], convergence.ess[draws.name]
     if draws.ndim == 2:
         return table.expand_dims(channel=["all"]).to_dataframe()
@@ -173,7 +181,9 @@ def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) 
         notes.append(f"{1 - float(observed.mean()):.1%} of the fitted cells are missing.")
     if findings["evidence"]:
         counts = ", ".join(f"{count}: {value:.1f}" for count, value in findings["evidence"])
-        notes.append(f"The number of sources was chosen by its approximate log evidence ({counts}).")
+        notes.append(
+            f"The number of sources was chosen by its approximate log evidence ({counts})."
+        )
     return notes
 
 
@@ -187,5 +197,7 @@ def _check_notes(checks: Checks) -> list[str]:
             "process."
         )
     if misfit := np.flatnonzero(checks.density_misfit).tolist():
-        notes.append(f"The learned density does not match the data for source {listed(misfit, '{}')}.")
+        notes.append(
+            f"The learned density does not match the data for source {listed(misfit, '{}')}."
+        )
     return notes

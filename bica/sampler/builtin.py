@@ -22,7 +22,11 @@ SCALAR_SETTINGS = 15
 
 def builtin_prior(model: pm.Model, hyper: Hyperparameters) -> ModelPrior:
     data = model_data(model)
-    names = [name for name in (*BY_BLOCK, "block_variance", "variance_a", "mu_a") if name in model.named_vars]
+    names = [
+        name
+        for name in (*BY_BLOCK, "block_variance", "variance_a", "mu_a")
+        if name in model.named_vars
+    ]
     settings = [
         *hyper.mixing_mean,
         *hyper.mixing_variance,
@@ -41,7 +45,9 @@ def builtin_prior(model: pm.Model, hyper: Hyperparameters) -> ModelPrior:
     starts = {name: np.array(model.rvs_to_initial_values[model[name]]) for name in names}
     shapes = {name: start.shape for name, start in starts.items()}
     unconstrained = [np.log(x) if "variance" in name else x for name, x in starts.items()]
-    return ModelPrior(_compiled(), constants, np.hstack([[], *map(np.ravel, unconstrained)]), shapes)
+    return ModelPrior(
+        _compiled(), constants, np.hstack([[], *map(np.ravel, unconstrained)]), shapes
+    )
 
 
 @cache

@@ -23,6 +23,7 @@ _TURN = 1.8
 _NEGLIGIBLE_COUPLING = 1e-4  # for each cell
 _SOFTNESS = 2.0
 
+
 class Sweeps(NamedTuple):
     """One row for each sweep."""
 
@@ -40,7 +41,9 @@ class Chain:
         self.problem, self.rng = problem, rng
         count, m = problem.count, problem.sources
         self.layout = Layout(problem.block, problem.pilot_rows.shape[1] + 1 + 2 * m)
-        self.rows = self.layout.rows(problem.pilot_rows, rng.standard_normal((count, m), np.float32))
+        self.rows = self.layout.rows(
+            problem.pilot_rows, rng.standard_normal((count, m), np.float32)
+        )
         self.target = problem.target._replace(softness=np.full(m, count**-0.5))
         self.position = problem.position(problem.start, problem.prior.start, self.target.softness)
         self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, turn=0.0, gain=0.0)
@@ -70,10 +73,14 @@ class Chain:
             return result
         for at in range(count):
             self._impute(self.imputer)
-            run_sweeps(*state, pace or self.pace, self.rng, *(x[at : at + 1] for x in result), totals)
+            run_sweeps(
+                *state, pace or self.pace, self.rng, *(x[at : at + 1] for x in result), totals
+            )
         return result
 
-    def draw_sources(self, theta: np.ndarray, knots: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    def draw_sources(
+        self, theta: np.ndarray, knots: np.ndarray, variances: np.ndarray
+    ) -> np.ndarray:
         """The raw sources, given the rest of the state and their mixtures (block, source, knot).
 
         v is s plus noise of variance lambda.
@@ -117,8 +124,12 @@ class Chain:
         noise = problem.source_noise(start)
         across = Z[~np.eye(*Z.shape, dtype=bool)]
         sd = np.sqrt(curvature.mass_variances(self.mass, problem.size))
-        self.position[across] += 2 * np.minimum(sd[across], 0.1) * self.rng.standard_normal(len(across))
-        self.position[s] *= np.exp(np.minimum(2 * sd[s] / start[s], 0.7) * self.rng.uniform(-1, 1, len(s)))
+        self.position[across] += (
+            2 * np.minimum(sd[across], 0.1) * self.rng.standard_normal(len(across))
+        )
+        self.position[s] *= np.exp(
+            np.minimum(2 * sd[s] / start[s], 0.7) * self.rng.uniform(-1, 1, len(s))
+        )
         if problem.as_built and (free := problem.findings.near_gaussian):
             rotation = special_ortho_group.rvs(len(free), random_state=self.rng)
             self.position[Z[free]] = rotation @ self.position[Z[free]]
@@ -140,7 +151,10 @@ class Chain:
         problem, index = self.problem, self.problem.index
         totals = np.zeros((3, *self.rows.shifts.shape), np.float32)
         window = self.sweep(count, pace, totals)
-        positions, smoothing = window.positions[count // 4 :], window.draws[count // 4 :, index["t"]]
+        positions, smoothing = (
+            window.positions[count // 4 :],
+            window.draws[count // 4 :, index["t"]],
+        )
         self._fit_guide(totals / count)
         self._resolve_tables(positions[-1], smoothing)
         if self.imputer is not None:
@@ -188,5 +202,7 @@ class Chain:
     def _resolve_tables(self, position: np.ndarray, smoothing: np.ndarray) -> None:
         densities = self.target.densities
         variances = densities.kernel_variances + 0.5 * smoothing.min(axis=0)[:, None]
-        core, self.rows.bits[:] = table_resolution(densities.knots, variances**0.5, self.problem.count)
+        core, self.rows.bits[:] = table_resolution(
+            densities.knots, variances**0.5, self.problem.count
+        )
         self.rows.core[:] = core * self.problem.block_scales(position)

@@ -14,6 +14,7 @@ _GROUPS = 64
 _SAMPLES_PER_COORDINATE = 4
 _KNEE_CURVATURE = 3  # of a sparse Dirichlet at r = 0, times knee^2
 
+
 def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
     """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
 

@@ -25,14 +25,19 @@ class Imputer:
     def fit(self, B: np.ndarray, offset: np.ndarray, psi: np.ndarray) -> None:
         self.offset, self.precision = offset, np.linalg.inv(B.T @ B + np.diag(psi))
         shift, covariance = self.gaps.conditional(self.x - offset, self.precision)
-        self.centres, self.roots = offset[self.gaps.channels] + shift, np.linalg.cholesky(covariance)
+        self.centres, self.roots = (
+            offset[self.gaps.channels] + shift,
+            np.linalg.cholesky(covariance),
+        )
 
     def propose(self, rng: np.random.Generator, afresh: bool = False) -> np.ndarray:
         noise = np.einsum("rij,rj->ri", self.roots, rng.standard_normal(self.centres.shape))
         # Half the rows are proposed afresh. Short steps serve those that sit in a sharp mode.
         step = 1.0 if afresh else np.minimum(np.exp(rng.uniform(-3, 3, (len(noise), 1))), 1)
         current = self.gaps.gathered(self.x) - self.centres
-        return self.gaps.filled(self.x, self.centres + np.sqrt(1 - step**2) * current + step * noise)
+        return self.gaps.filled(
+            self.x, self.centres + np.sqrt(1 - step**2) * current + step * noise
+        )
 
     def place(self, x: np.ndarray) -> None:
         """Put these values in the tiles, and bring the cross-products up to date."""

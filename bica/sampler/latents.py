@@ -72,7 +72,10 @@ def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> flo
 def copy_latents(source: Singles, destination: Singles, m: int) -> None:
     for tile in range(len(source)):
         for j in range(1, m + 1):
-            old, new = source[tile, source.shape[1] - j], destination[tile, destination.shape[1] - j]
+            old, new = (
+                source[tile, source.shape[1] - j],
+                destination[tile, destination.shape[1] - j],
+            )
             for t in range(len(old)):
                 new[t] = old[t]
 

@@ -268,7 +268,13 @@ def source_terms(
 
 @kernel
 def log_likelihood(
-    rows: Rows, first_block: int, x_map: Floats, B: Floats, psi: Floats, noise: Noise, mixtures: Floats
+    rows: Rows,
+    first_block: int,
+    x_map: Floats,
+    B: Floats,
+    psi: Floats,
+    noise: Noise,
+    mixtures: Floats,
 ) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
     """log p(x, u) - log p(u), summed over the rows.
 

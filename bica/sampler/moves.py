@@ -23,7 +23,7 @@ STATISTICS = {
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
 _ACCEPTANCE = 0.8
 # Curvature in sigma grows with sigma, and a longer step would diverge in its upper tail.
-_LONGEST_STEP = 0.5
+_LONGEST_STEP = 0.45
 _LATENT_ACCEPTANCE = 0.4
 _WALK_EVERY = 4
 

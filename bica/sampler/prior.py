@@ -72,11 +72,15 @@ def compile_prior(model: pm.Model) -> ModelPrior:
     }
     replacements |= _unpack(inputs[5], {values[v]: start for v, (start, _) in starts.items()})
     shared = {v: v.get_value() for v in ancestors(outputs) if isinstance(v, SharedVariable)}
-    outputs = graph_replace(outputs, _typed(replacements | _unpack_data(inputs[6], shared)), strict=False)
+    outputs = graph_replace(
+        outputs, _typed(replacements | _unpack_data(inputs[6], shared)), strict=False
+    )
     sizes = [size for value in shared.values() for size in np.shape(value)]
     return ModelPrior(
         _compile(inputs, outputs),
-        np.concatenate([sizes, *(np.ravel(v) for v in sorted(shared.values(), key=np.ndim))], dtype=float),
+        np.concatenate(
+            [sizes, *(np.ravel(v) for v in sorted(shared.values(), key=np.ndim))], dtype=float
+        ),
         np.concatenate([[], *(start.ravel() for start, _ in starts.values())]),
         {v.name: shape for v, (_, shape) in starts.items()},
     )
@@ -118,7 +122,9 @@ def _unpack_data(vector: Any, data: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _typed(replacements: dict[Any, Any]) -> dict[Any, Any]:
-    return {old: old.type.filter_variable(new.astype(old.dtype)) for old, new in replacements.items()}
+    return {
+        old: old.type.filter_variable(new.astype(old.dtype)) for old, new in replacements.items()
+    }
 
 
 def _compile(inputs: list[Any], outputs: list[Any]) -> Any:

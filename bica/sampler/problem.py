@@ -63,7 +63,9 @@ class Problem:
                 shares=np.bincount(self.block) / rows,
             ),
             standardize=standardize,
-            frame=np.array(model.rvs_to_values[model["frame"]].data if standardize else np.zeros((2, m)), float),
+            frame=np.array(
+                model.rvs_to_values[model["frame"]].data if standardize else np.zeros((2, m)), float
+            ),
             frame_precision=float(data["frame_sd"] ** -2) if standardize else 0.0,
             softness=np.ones(m),
             constants=self.prior.constants,

@@ -27,7 +27,9 @@ class Runner:
     ) -> None:
         self.chains = [Chain(problem, np.random.default_rng(seed)) for seed in seeds]
         self.threads, self.report = threads, report
-        self._gradient_work = problem.sources * (problem.count + _TABLE_COST * (problem.block.max() + 1))
+        self._gradient_work = problem.sources * (
+            problem.count + _TABLE_COST * (problem.block.max() + 1)
+        )
         self._chunks: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in seeds]
 
     @property
@@ -39,7 +41,9 @@ class Runner:
         """Draws and statistics, as (chain, draw, column)."""
         count = self.count
         draws, statistics = (
-            np.array([np.vstack([chunk[part] for chunk in chunks])[:count] for chunks in self._chunks])
+            np.array(
+                [np.vstack([chunk[part] for chunk in chunks])[:count] for chunks in self._chunks]
+            )
             for part in range(2)
         )
         return draws, statistics
@@ -47,7 +51,7 @@ class Runner:
     def budget(self) -> int:
         """The most draws a chain may make unless the user says otherwise."""
         gradients = max(_BUDGET_WORK / self._gradient_work, _LEAST_BUDGET_GRADIENTS)
-        return int(np.clip(round(gradients / self._sweep_gradients(), -2), 200, 10_000))
+        return int(np.clip(round(gradients / self._sweep_gradients(), -2), 200, 20_000))
 
     def warm_up(self, sweeps: int) -> None:
         self._run([chain.warm_up(sweeps) for chain in self.chains])

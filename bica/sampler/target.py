@@ -160,7 +160,14 @@ def evaluate(
 
     draw = np.empty(at_hyper + len(d_prior) - len(position))
     filled = 0
-    for part in (A.reshape(-1), mean, sigma, theta.reshape(-1), smoothing, d_prior[len(position) :]):
+    for part in (
+        A.reshape(-1),
+        mean,
+        sigma,
+        theta.reshape(-1),
+        smoothing,
+        d_prior[len(position) :],
+    ):
         for i in range(len(part)):
             draw[filled + i] = part[i]
         filled += len(part)

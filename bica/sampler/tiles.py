@@ -27,10 +27,22 @@ class Layout:
         """With the first guide: V = 1, and a at the pilot's sources, which lead x."""
         n, m = x.shape[1], u.shape[1]
         tiles = np.zeros((self.first_tiles[-1], n + 1 + 2 * m, self.width), np.float32)
-        for columns, part in [(slice(n), x), (n, 1), (slice(-2 * m, -m), x[:, :m]), (slice(-m, None), u)]:
+        for columns, part in [
+            (slice(n), x),
+            (n, 1),
+            (slice(-2 * m, -m), x[:, :m]),
+            (slice(-m, None), u),
+        ]:
             tiles[self.tile, columns, self.within] = part
         ones = np.ones((len(self.first_tiles) - 1, m))
-        return _rows(tiles, np.bincount(self.tile), self.first_tiles, ones, ones.copy(), ones.astype(np.int64))
+        return _rows(
+            tiles,
+            np.bincount(self.tile),
+            self.first_tiles,
+            ones,
+            ones.copy(),
+            ones.astype(np.int64),
+        )
 
 
 def update_cross(rows: Rows) -> None:

@@ -38,12 +38,5 @@ def simulate_blocks(
     """
     if case not in RECIPES:
         raise ValueError(f"Unknown case {case!r}. Choose from {[*RECIPES]}.")
-    recipe, rng = RECIPES[case], np.random.default_rng(random_state)
-    mixture = simulate(
-        recipe["sources"],
-        rows=recipe["rows"] if rows is None else rows,
-        noise=recipe.get("noise") if noise is None else noise,
-        mixing=recipe["mixing"](rng) if callable(recipe["mixing"]) else recipe["mixing"],
-        random_state=rng,
-    )
+    mixture = simulate(case, rows=rows, noise=noise, random_state=random_state)
     return BlockMixture(**vars(mixture), blocks=block_labels(BLOCKS, None, len(mixture.X))[0])

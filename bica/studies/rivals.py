@@ -1,6 +1,7 @@
 """The methods that `compare` knows by name, and the two that no kept library offers."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any, Self
 
@@ -9,8 +10,10 @@ from sklearn.decomposition import FastICA
 
 import bica
 from bica.base import ICAEstimator
+from bica.blockica import BlockICA
 from bica.diagonalise import joint_diagonalise
 from bica.mica.fit import whiten
+from bica.studies.series import BLOCKS
 
 _ROTATION_WEIGHT = 100.0
 
@@ -91,7 +94,12 @@ def _picard() -> Any:
 METHODS: dict[str, Callable[[], Any]] = {
     "BICA": lambda: bica.BICA(prior="normal", n_jobs=1, progressbar=False),
     "BICA-LU": lambda: bica.BICA(prior="lu", n_jobs=1, progressbar=False),
+    "BICA-blocks": lambda: bica.BICA(blocks=BLOCKS, n_jobs=1, progressbar=False),
     "MICA": lambda: bica.MICA(),
+    **{
+        f"BlockICA-{method}": partial(BlockICA, method=method, blocks=blocks)
+        for method, blocks in [("covariance", BLOCKS), ("fisher", BLOCKS), ("lagged", None)]
+    },
     "FastICA": FastICA,
     "Picard": _picard,
     "JADE": JADE,

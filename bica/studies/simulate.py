@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import ortho_group
 
 from bica.studies.laws import BACH_JORDAN, LAWS
+from bica.studies.series import RECIPES
 
 # A density's name, or a function of (rows, rng) that draws a series of mean 0 and variance 1.
 Source = str | Callable[[int, np.random.Generator], np.ndarray]
@@ -81,6 +82,7 @@ CASES = {
     "II(b)": _thesis_case("gamma4", "gamma2", "bimodal"),
     "II(c)": _thesis_case("gamma4", "bimodal", "trimodal"),
     **{name: Case([name, name], _well_conditioned) for name in BACH_JORDAN},
+    **{name: Case(**recipe) for name, recipe in RECIPES.items()},
 }
 
 
@@ -99,7 +101,8 @@ def simulate(
     ----------
     case : str or list
         A named case: "thesis" (section 5.1.3 of Eloyan 2010), "I(a)" to "II(c)" (section 4.3),
-        "oblique", "tall", "eeg", or "bach-jordan-a" to "bach-jordan-r". Or a list of sources,
+        "oblique", "tall", "eeg", or "bach-jordan-a" to "bach-jordan-r"; or one of those
+        that `bica.studies.nonstationary.simulate_blocks` lists. Or a list of sources,
         each the name of a density in `bica.studies.laws.LAWS`, or a function of ``(rows, rng)``
         that draws a series of mean 0 and variance 1.
     rows : int, optional

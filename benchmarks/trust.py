@@ -1,0 +1,228 @@
+"""Missing cells, source counts, verdicts, serial dependence, blocks and real recordings.
+
+    python benchmarks/trust.py [--runs 100] [--max-draws N] [gaps counts verdicts serial blocks eeg real]
+
+"eeg" and "real" read the recordings in the folder that BICA_DATA names.
+"""
+
+import argparse
+import os
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from intervals import matched, mixing_covered
+from joblib import Parallel, delayed
+from peers import run_amica, timed_fit
+
+import bica
+from bica.studies.nonstationary import simulate_blocks
+
+SEED = 5000
+
+
+def fitted(X, seed, m=None, **options):
+    warnings.simplefilter("ignore")
+    options = {"max_draws": MAX_DRAWS, "n_jobs": 1, "progressbar": False} | options
+    return bica.BICA(m, random_state=seed, **options).fit(X)
+
+
+def repeat(run, runs, *arguments):
+    return pd.DataFrame(Parallel(-1)(delayed(run)(SEED + at, *arguments) for at in range(runs)))
+
+
+def errors_in_A(fit, mixing):
+    order, signs = matched(fit.mixing_, mixing)
+    return fit.mixing_[:, order] * signs - mixing, order
+
+
+def gaps_run(seed, recipe):
+    data = bica.simulate(**recipe, rows=2000, random_state=seed)
+    missing = np.random.default_rng(seed).random(data.X.shape) < 0.2
+    X = np.where(missing, np.nan, data.X)
+    fits = {
+        "all rows": fitted(X, seed, 3),
+        "complete rows": fitted(X[~missing.any(axis=1)], seed, 3),
+    }
+    size = np.linalg.norm(data.mixing)
+    result = {k: np.linalg.norm(errors_in_A(fit, data.mixing)[0]) / size for k, fit in fits.items()}
+    lower, upper = fits["all rows"].impute_interval(X[:300])
+    result["cells covered"] = ((lower <= data.X[:300]) & (data.X[:300] <= upper))[
+        missing[:300]
+    ].mean()
+    return result | {"A covered": mixing_covered(fits["all rows"], data.mixing).mean()}
+
+
+def gaps(runs):
+    square = dict(case=["gamma4", "laplace", "bimodal"], mixing=np.eye(3) + 0.4, noise=0.1)
+    for name, recipe, count in [
+        ("tall", dict(case="tall", noise=0.3), runs),
+        ("square", square, runs // 5),
+    ]:
+        table = repeat(gaps_run, count, recipe)
+        print(
+            name,
+            count,
+            "runs: median error",
+            table.median()[:2].round(4).to_dict(),
+            table.mean()[2:].round(3).to_dict(),
+        )
+
+
+def count_run(seed, recipe):
+    data = bica.simulate(**recipe, random_state=seed)
+    found = len(bica.build_model(data.X, "auto", random_state=seed).coords["source"])
+    return {"right": found == data.mixing.shape[1]}
+
+
+def counts(runs):
+    sources = ["laplace", "gamma4", "uniform", "bimodal", "exponential"]
+    recipes = {
+        f"{m} in {n}": dict(case=sources[:m], channels=n, noise=np.geomspace(0.2, 1, n))
+        for m, n in [(2, 3), (3, 10), (5, 20)]
+    }
+    for name, recipe in (recipes | {"thesis": dict(case="thesis")}).items():
+        print(f"{name}: counted correctly in {repeat(count_run, runs, recipe)['right'].mean():.0%}")
+
+
+def verdict_run(seed, sources):
+    data = bica.simulate(sources, noise=0.02, random_state=seed)
+    fit = fitted(data.X, seed)
+    flagged = ~fit.identified_[matched(fit.mixing_, data.mixing)[0]]
+    return {"right": list(flagged) == [name == "gaussian" for name in sources]}
+
+
+def verdicts(runs):
+    for others in (["gaussian", "gaussian"], ["gamma4", "uniform"]):
+        right = repeat(verdict_run, runs, ["laplace", "bimodal", *others])["right"].mean()
+        print(f"laplace, bimodal, {', '.join(others)}: flags exactly right in {right:.0%}")
+
+
+def serial_run(seed, shuffle):
+    mixing = np.array([[1, 0.5, 0.2], [-0.3, 1, 0.4], [0.4, -0.2, 1]])
+    sources = simulate_blocks("serial-laplace", random_state=seed).sources
+    if shuffle:
+        sources = np.random.default_rng(seed).laplace(scale=0.5**0.5, size=sources.shape)
+        found = bica.build_model(sources @ mixing.T, random_state=seed).record.findings
+        return {"adjusted": found.stride > 1 or found.inflation is not None}
+    fit = fitted(sources @ mixing.T, seed)
+    errors, order = errors_in_A(fit, mixing)
+    lower, upper = np.quantile(fit.idata_["posterior"]["A"], [0.05, 0.95], axis=(0, 1))
+    return {
+        "covered": mixing_covered(fit, mixing),
+        "error": errors.T,
+        "width": (upper - lower)[order],
+    }
+
+
+def serial(runs):
+    table = repeat(serial_run, runs, False)
+    needed = 2 * 1.645 * np.std(table["error"].tolist(), axis=0)
+    covered, ratio = np.mean(table["covered"].tolist(), axis=0), table["width"].mean() / needed
+    print(
+        f"AR(0.9): coverage {covered.mean():.3f} (least {covered.min():.2f}); width over needed",
+        f"{ratio.mean():.2f} (most {ratio.max():.2f})",
+    )
+    print(
+        f"independent rows: thinned or widened in {repeat(serial_run, runs, True)['adjusted'].mean():.0%}"
+    )
+
+
+def block_run(seed, case):
+    data = simulate_blocks(case, random_state=seed)
+    fits = {"BICA": fitted(data.X, seed, blocks=8), "MICA": bica.MICA().fit(data.X)}
+    variants = {"covariance": {}, "least squares": {"criterion": "least_squares"}}
+    variants |= {
+        "fisher": {"method": "fisher"},
+        "fisher, gamma 0": {"method": "fisher", "gamma": 0},
+    }
+    fits |= {
+        name: bica.BlockICA(blocks=8, **options).fit(data.X) for name, options in variants.items()
+    }
+    result = {name: bica.amari_error(fit.mixing_, data.mixing) for name, fit in fits.items()}
+    return result | {"covered": mixing_covered(fits["BICA"], data.mixing).mean()}
+
+
+def blocks(runs):
+    for case in ("changing-variance", "changing-shape", "changing-oblique"):
+        table = repeat(block_run, runs, case)
+        print(
+            case,
+            f"coverage {table.pop('covered').mean():.3f}; median Amari",
+            table.median().round(4).to_dict(),
+        )
+
+
+def agreement(first, second, X):
+    """Each source's correlation with its match in the other fit, for both fits."""
+    m = first.n_components_
+    correlation = np.abs(np.corrcoef(first.components_ @ X.T, second.components_ @ X.T)[:m, m:])
+    return correlation.max(axis=1), correlation.max(axis=0)
+
+
+def eeg(_):
+    import mne
+
+    raw = mne.io.read_raw_eeglab(DATA / "eeglab_data.set", preload=True, verbose=False)
+    X = raw.filter(1, None, verbose=False).get_data().T
+
+    def run(part, seed):
+        warnings.simplefilter("ignore")
+        return timed_fit(bica.BICA(random_state=seed, n_jobs=1, progressbar=False), part)
+
+    jobs = [(X, 1), (X, 2), *((half, 1) for half in np.array_split(X, 2))]
+    fits, seconds = zip(*Parallel(-1)(delayed(run)(*job) for job in jobs), strict=True)
+    for name, pair in [("seeds", fits[:2]), ("halves", fits[2:])]:
+        found = [r[fit.identified_] for r, fit in zip(agreement(*pair, X), pair, strict=True)]
+        print(
+            name,
+            "identify",
+            [*map(len, found)],
+            "sources, which agree at",
+            np.sort(np.hstack(found)).round(3),
+        )
+    fit, blinks = fits[0], X[:, 0] > 100e-6  # FPz
+    parts = fit.transform(X[blinks]) * fit.mixing_[0]
+    shares = (
+        1 - ((X[blinks, :1] - fit.mean_[0] - parts) ** 2).sum(axis=0) / (X[blinks, 0] ** 2).sum()
+    )
+    print(
+        f"blink: {shares.max():.1%} in one source; identified: {fit.identified_[shares.argmax()]}"
+    )
+    print(*fit.summary().verdict, sep="\n")
+    print(f"BICA {seconds[0]:.0f} CPU s; AMICA {run_amica(1e6 * X)[1]:.0f} CPU s")
+
+
+def real(_):
+    from scipy.io import wavfile
+
+    from bica.data.readers import read_table
+
+    voices = np.column_stack(
+        [wavfile.read(x)[1][:220_000] for x in sorted(DATA.glob("speech_*.wav"))]
+    )
+    mixing = np.eye(3) + 0.5
+    genes = np.log2(read_table(DATA / "golub_expression.csv.gz").frame.clip(100, 16_000))
+    tables = {"speech": voices @ mixing.T, "leukaemia": (genes - genes.mean()) / genes.std()}
+    for name, X in tables.items():
+        start = time.process_time()
+        fit = fitted(X, 0, max_draws=None, n_jobs=None)
+        print(name, f"{time.process_time() - start:.0f} CPU s", *fit.summary().verdict, sep="\n  ")
+        if name == "speech":
+            print("  Amari error", bica.amari_error(fit.mixing_, mixing * voices.std(axis=0)))
+
+
+if __name__ == "__main__":
+    studies = {
+        study.__name__: study for study in (gaps, counts, verdicts, serial, blocks, eeg, real)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", default=[*studies])
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--max-draws", type=int)
+    options = parser.parse_args()
+    MAX_DRAWS, DATA = options.max_draws, Path(os.environ.get("BICA_DATA", "."))
+    for name in options.studies:
+        studies[name](options.runs)

@@ -1,0 +1,100 @@
+"""The sampler against its own prior, and against NUTS on the thesis's models."""
+
+import calibration
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from appendix_g import appendix_g
+from appendix_h import appendix_h
+
+import bica
+from bica.posterior.containers import az
+from bica.sampler.step import ICAStep
+
+
+@pytest.mark.parametrize("name", calibration.SETTINGS)
+def test_sweeps_keep_the_joint_distribution(name):
+    scores = calibration.joint_test(500, 0, **calibration.SETTINGS[name])
+    assert max(map(abs, scores.values())) < 4  # 32 scores: a false alarm in 500 seeds
+
+
+@pytest.mark.parametrize("prior", ["normal", "lu"])
+def test_ranks_are_uniform(prior):
+    assert min(calibration.calibration(50, 0, prior=prior).values()) > 1e-4
+
+
+@pytest.mark.parametrize("prior", ["normal", "lu"])
+def test_a_planted_bug_fails_both_checks(prior):
+    setting = {"prior": prior, "bug": calibration.wrong_dirichlet}
+    assert max(map(abs, calibration.joint_test(300, 0, **setting).values())) > 4
+    assert min(calibration.calibration(30, 0, **setting).values()) < 1e-4
+
+
+def assert_same_means(first, second):
+    """Compare the means of (chain, draw, ...) arrays, within Monte Carlo error."""
+    for name in first:
+        pair = [
+            xr.Dataset(
+                {name: (("chain", "draw", "entry"), x[name].reshape(*x[name].shape[:2], -1))}
+            )
+            for x in (first, second)
+        ]
+        errors = [az.mcse(draws)[name] for draws in pair]
+        difference = (pair[0].mean(("chain", "draw")) - pair[1].mean(("chain", "draw")))[name]
+        assert (abs(difference) < 4.5 * np.hypot(*errors)).all(), name
+        assert (np.hypot(*errors) < 0.2 * pair[0][name].std(("chain", "draw"))).all(), name
+
+
+def invariants(A, sigma, theta):
+    """Quantities that a change of the sources' order or signs leaves alone."""
+    A, theta = np.asarray(A), np.asarray(theta)
+    return {
+        "A'A": A.swapaxes(-1, -2) @ A,
+        "det": np.abs(np.linalg.det(A)),
+        "sigma": np.asarray(sigma),
+        "sigma squared": np.asarray(sigma) ** 2,
+        "middle weight": theta[..., 1].sum(axis=-1),
+    }
+
+
+@pytest.mark.parametrize("prior", ["normal", "lu"])
+def test_agrees_with_nuts_on_the_appendices(prior):
+    X = bica.simulate("oblique", rows=12, noise=0.5, random_state=3).X
+    knots, bandwidth = np.tile([-1.0, 0.0, 1.0], (2, 1)), np.full(2, 2 / 3)
+    if prior == "normal":
+        oracle = appendix_g(X, knots, bandwidth)
+    else:
+        # The prior is even in each row of A, so fixing the signs loses nothing that is compared.
+        oracle = pm.do(appendix_h(X, knots, bandwidth), {"p": np.ones(2, "int64")})
+    options = dict(chains=2, cores=1, random_seed=0, progressbar=False, nuts_sampler="pymc")
+    options |= dict(compile_kwargs={"mode": "NUMBA"}, compute_convergence_checks=False)
+    nuts = pm.sample(2000, tune=500, target_accept=0.95, model=oracle, **options)["posterior"]
+
+    thesis = dict(standardize=False, knots=knots, bandwidth=2 / 3, concentration=1.0, pivot=False)
+    thesis |= dict(
+        channel_scale=1, noise_variance=(2, 1), mixing_mean=(0, 0), mixing_variance=(2, 3)
+    )
+    model = bica.build_model(X, prior=prior, lu_sd=2**0.5, lu_diagonal=(3, 0.5), **thesis)
+    ours = bica.sample(model, draws=5000, random_state=0, progressbar=False)["posterior"]
+    assert_same_means(
+        invariants(ours["A_raw"], ours["sigma"], ours["theta"]),
+        invariants(nuts["A"], nuts["variance_e"] ** 0.5, nuts["theta"]),
+    )
+
+
+def test_step_method_gives_the_same_posterior_and_consistent_sources():
+    X = bica.simulate("tall", rows=100, random_state=0).X
+    with bica.build_model(X, 3, noise="shared", random_state=0):
+        options = dict(
+            tune=0, chains=2, cores=1, progressbar=False, compute_convergence_checks=False
+        )
+        stepped = pm.sample(500, step=ICAStep(), random_seed=0, **options)["posterior"]
+        sampled = bica.sample(draws=500, random_state=0, progressbar=False)["posterior"]
+    names = ("sigma", "mean")
+    assert_same_means(
+        *({x: posterior[x].to_numpy() for x in names} for posterior in (stepped, sampled))
+    )
+    S, A, mean, sigma = (stepped[x].to_numpy() for x in ("S", "A", "mean", "sigma"))
+    residuals = (X - mean[:, :, None] - S @ A) / sigma[:, :, None, None]
+    assert residuals.std() == pytest.approx(1, abs=0.01)

@@ -1,0 +1,165 @@
+"""The kernels against enumeration, the PyMC model and finite differences."""
+
+import enumeration
+import numpy as np
+import pymc as pm
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import logsumexp
+
+import bica
+from bica.model.lu import lu_logp
+from bica.sampler.chain import Chain
+from bica.sampler.moves import evaluate_batch
+from bica.sampler.prior import compile_prior
+from bica.sampler.problem import Problem
+from bica.sampler.tiles import no_rows
+
+SETTINGS = {
+    "square": (dict(case="oblique"), {}),
+    "tall, LU": (
+        dict(case=["gamma4", "bimodal"], channels=4, noise=[0.2, 0.5, 0.3, 0.9]),
+        {"prior": "lu"},
+    ),
+    "blocks": (dict(case="oblique"), {"blocks": 3, "mixing_mean": (0.2, 0)}),
+    "thesis": (dict(case="thesis", noise=0.4), {"standardize": False, "noise_variance": (2, 1)}),
+}
+
+
+def warmed_chain(name, rows=60, **options):
+    recipe, settings = SETTINGS[name]
+    X = bica.simulate(**recipe, rows=rows, random_state=0).X
+    model = bica.build_model(X, 2, random_state=0, **settings, **options)
+    chain = Chain(Problem(model), np.random.default_rng(0))
+    list(chain.warm_up(40))
+    return X, chain
+
+
+def parameters_here(chain):
+    """The model's variables at the chain's position: a sweep of no leaps moves only u."""
+    draw = chain.sweep(1, chain.pace._replace(most_leaps=0)).draws[0]
+    parameters = chain.problem.parameters(draw)
+    return parameters | chain.problem.derived(parameters)
+
+
+def log_prior(chain):
+    """The log density with no rows."""
+    function = chain.problem.prior.function
+    return evaluate_batch(chain.position[None], chain.target, no_rows(chain.rows, 1), function)[0][
+        0
+    ]
+
+
+def exact_log_likelihood(chain, X, drawn):
+    total = 0.0
+    for block in range(chain.problem.block.max() + 1):
+        names = ("theta", "knots", "bandwidth")
+        mixture = [
+            drawn[f"block_{x}"][block] if "block_theta" in drawn else drawn[x] for x in names
+        ]
+        sigma = np.broadcast_to(drawn["sigma"], X.shape[1])
+        posterior = enumeration.as_posterior(drawn["A"], drawn["mean"], sigma, *mixture)
+        total += enumeration.log_likelihood(posterior, X[chain.problem.block == block]).sum()
+    return total
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_likelihood_equals_enumeration(name):
+    X, chain = warmed_chain(name, knots=6)
+    drawn, rng, rows = parameters_here(chain), np.random.default_rng(1), chain.rows
+    gather, samples = chain.layout, []
+    for _ in range(4000):
+        rows.tiles[gather.tile, -2:, gather.within] = rng.standard_normal((len(X), 2))
+        value = chain.evaluate()[0]
+        samples.append(rows.log_weights[gather.tile, gather.within].copy())
+    outside = (
+        value - samples[-1].sum() - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
+    )
+    means = logsumexp(samples, axis=0, b=1 / len(samples))
+    error = np.sqrt(np.exp(samples - means).var(axis=0).sum() / len(samples))
+    assert error < 0.1
+    assert abs(outside + means.sum() - exact_log_likelihood(chain, X, drawn)) < 4 * error + 0.01
+
+
+@pytest.mark.parametrize("case", ["thesis", ["bach-jordan-a", "uniform"]])
+def test_tables_change_the_log_likelihood_by_little(case):
+    """With next to no noise u has no effect, and what is left is the tables' error."""
+    X = bica.simulate(case, rows=5000, noise=0, random_state=0).X
+    chain = Chain(Problem(bica.build_model(X, random_state=0)), np.random.default_rng(0))
+    list(chain.warm_up(60))
+    errors = []
+    for _ in range(5):
+        chain.sweep(10)
+        chain.position[chain.problem.index["s"]] = 1e-4
+        drawn = parameters_here(chain)
+        value = chain.evaluate()[0] - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
+        errors.append(value - exact_log_likelihood(chain, X, drawn))
+    assert np.ptp(errors) < 0.1
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_gradient_matches_differences(name):
+    _, chain = warmed_chain(name)
+    start, gradient = chain.position.copy(), chain.evaluate()[1]
+    rng = np.random.default_rng(2)
+    for part, index in chain.problem.index.items():
+        nudge = np.zeros_like(start)
+        nudge[index] = 1e-3 * rng.standard_normal(index.shape)
+        nudge[index] *= np.minimum(3 * start[index], 1) if part in "rs" else 1
+        values = []
+        for sign in (1, -1):
+            chain.position = start + sign * nudge
+            values.append(chain.evaluate()[0])
+        assert (values[0] - values[1]) / 2 == pytest.approx(gradient @ nudge, rel=0.02, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["tall, LU", "blocks", "thesis"])
+def test_builtin_prior_equals_the_models(name):
+    _, chain = warmed_chain(name)
+    problem, compiled = chain.problem, compile_prior(chain.problem.model)
+    order = np.concatenate([problem.draw_index[name].ravel() for name in compiled.shapes] + [[]])
+    positions, empty = chain.sweep(4).positions, no_rows(chain.rows, 4)
+    ours = evaluate_batch(positions, chain.target, empty, problem.prior.function)
+    columns = np.append(np.arange(problem.size - len(order)), order).astype(int)
+    target = chain.target._replace(constants=compiled.constants)
+    theirs = evaluate_batch(positions[:, columns].copy(), target, empty, compiled.function)
+    np.testing.assert_allclose(np.diff(ours[0]), np.diff(theirs[0]), atol=1e-5)
+    np.testing.assert_allclose(ours[1][:, columns], theirs[1], rtol=1e-5, atol=1e-5)
+
+
+def test_frame_in_the_kernel_equals_the_models():
+    _, chain = warmed_chain("tall, LU")
+    model = chain.problem.model
+    drawn, with_frame = parameters_here(chain), log_prior(chain)
+    chain.target = chain.target._replace(frame_precision=0.0)
+    given_values = {v: drawn[v.name] for v in model.free_RVs if v.name != "S"}
+    ties, sd = model["frame"].owner.inputs[-2:]
+    expected = -0.5 * ((ties / sd) ** 2).sum()
+    value = expected.eval(given_values, mode="FAST_COMPILE", on_unused_input="ignore")
+    assert with_frame - log_prior(chain) == pytest.approx(value, rel=1e-6)
+
+
+@given(st.integers(1, 4), st.integers(0, 2), st.integers(0, 1000))
+def test_lu_density_is_that_of_its_factors(m, extra, seed):
+    """p(A) = p(L, U) / |det dA / d(L, U)|, with the Jacobian taken numerically."""
+    packed = np.random.default_rng(seed).standard_normal((m, m + extra))
+
+    def mixing(flat):
+        factors = flat.reshape(packed.shape)
+        return ((np.tril(factors[:, :m], -1) + np.eye(m)) @ np.triu(factors)).ravel()
+
+    steps = 1e-4 * np.eye(packed.size)
+    jacobian = [(mixing(packed.ravel() + h) - mixing(packed.ravel() - h)) / 2e-4 for h in steps]
+    diagonal = np.eye(*packed.shape, dtype=bool)
+    expected = stats.norm(0, 1.5).logpdf(packed[~diagonal]).sum() - np.linalg.slogdet(jacobian)[1]
+    expected += (stats.gamma(3, scale=2).logpdf(np.abs(packed[diagonal])) - np.log(2)).sum()
+    arrays = (
+        mixing(packed).reshape(packed.shape),
+        np.ones(m + extra),
+        np.arange(m),
+        np.arange(m + extra),
+    )
+    value = lu_logp(*map(pm.math.constant, (*arrays, 1.5, 3.0, 0.5))).eval(mode="FAST_COMPILE")
+    assert value == pytest.approx(expected, rel=1e-5)

@@ -1,0 +1,189 @@
+"""BICA on data with gaps, dependence, Gaussian sources, blocks and awkward channels."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from intervals import matched
+
+import bica
+from bica.model.gaps import gaussian_completion
+from bica.model.serial import inflation, is_serial
+from bica.posterior.align import align
+from bica.studies.nonstationary import simulate_blocks
+from bica.studies.series import autoregressive
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore::bica.base.DataWarning"),
+]
+SHORT = dict(draws=150, tune=100, chains=2, random_state=0, progressbar=False)
+
+
+def worst_correlation(first, second):
+    m = first.shape[1]
+    return np.abs(np.corrcoef(first.T, second.T)[:m, m:]).max(axis=1).min()
+
+
+def assert_near_truth(fit, mixing):
+    order, signs = matched(fit.mixing_, mixing)
+    draws = fit.idata_["posterior"]["A"].to_numpy()[:, :, order] * signs[:, None]
+    assert (np.abs(draws.mean(axis=(0, 1)) - mixing.T) < 4.5 * draws.std(axis=(0, 1))).all()
+
+
+@pytest.fixture(scope="module")
+def clean():
+    X = bica.simulate(3 * ["laplace"], channels=6, rows=2000, noise=0.05, random_state=4).X
+    return X, bica.BICA(3, **SHORT).fit_transform(X)
+
+
+def with_gaps(X, share):
+    return np.where(np.random.default_rng(0).random(X.shape) < share, np.nan, X)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: (X - X.mean(axis=1, keepdims=True)).astype(np.float32),
+        lambda X: np.column_stack([X, X[:, :2].mean(axis=1), np.ones(len(X))]),
+        lambda X: X * np.repeat([1e-13, 1e-5], 3),
+        lambda X: (300 * X + 4000).astype(np.int16),
+        lambda X: with_gaps(X, 0.1),
+    ],
+    ids=["average reference", "dependent and flat", "mixed units", "int16", "gaps"],
+)
+def test_awkward_channels_give_the_same_sources(clean, change):
+    X = change(clean[0])
+    fit = bica.BICA(3, **SHORT).fit(X)
+    assert worst_correlation(fit.transform(X), clean[1]) > 0.98
+    assert fit.mixing_.shape == (X.shape[1], 3)
+    assert len(fit.summary().mixing) == 3 * X.shape[1]
+
+
+def test_square_mixture_in_mixed_units_has_a_noise_sd_for_each_unit():
+    data = bica.simulate(["laplace", "gamma4", "uniform"], noise=0.02, random_state=0)
+    units = np.array([1e-13, 1e-13, 1e-5])
+    fit = bica.BICA(**SHORT).fit(data.X * units)
+    assert fit.idata_["posterior"].sizes["group"] == 2
+    assert_near_truth(fit, data.mixing * units[:, None])
+    assert fit.verdicts_["ess"].max() < 10 * SHORT["draws"]
+
+
+def test_gaps_are_fitted_and_imputed():
+    data = bica.simulate("tall", rows=1000, noise=0.3, random_state=0)
+    X = with_gaps(data.X, 0.3)
+    X[5], X[100:200, :4] = np.nan, np.nan
+    fit = bica.BICA(3, **SHORT).fit(X)
+    assert_near_truth(fit, data.mixing)
+    gaps, (lower, upper) = np.isnan(X), fit.impute_interval(X)
+    covered = ((lower < data.X) & (upper > data.X))[gaps]
+    assert abs(covered.mean() - 0.9) < 4 * np.sqrt(0.09 / gaps.any(axis=1).sum())
+    np.testing.assert_array_equal(fit.impute(X)[~gaps], X[~gaps])
+
+
+def test_gaussian_completion_estimates_the_covariance():
+    root = np.array([[1, 0, 0], [0.9, 0.4, 0], [-0.5, 0.5, 2]])
+    X = np.random.default_rng(1).standard_normal((20_000, 3)) @ root.T
+    _, _, covariance = gaussian_completion(with_gaps(X, 0.4))
+    sd = np.sqrt(np.diag(covariance))
+    assert (np.abs(covariance - root @ root.T) < 4 * np.outer(sd, sd) * np.sqrt(2 / 7200)).all()
+
+
+def test_two_gaussian_sources_are_flagged_and_still_span_the_data():
+    X = bica.simulate(
+        ["gaussian", "gaussian", "laplace", "bimodal"], mixing=np.eye(4) + 0.2, random_state=0
+    ).X
+    fit = bica.BICA(**SHORT | {"chains": 4}).fit(X)
+    flagged = fit.verdicts_[~fit.identified_]
+    assert list(flagged["verdict"]) == 2 * ["near-Gaussian"]
+    assert list(flagged["confounded_with"]) == [[j] for j in flagged.index[::-1]]
+    assert flagged["angle"].min() > 25
+    assert (fit.inverse_transform(fit.transform(X)) - X).std() < 0.15 * X.std()
+
+
+def test_nothing_identified_is_not_converged():
+    fit = bica.BICA(**SHORT).fit(np.random.default_rng(0).standard_normal((500, 2)))
+    assert not fit.identified_.any()
+    assert not fit.converged_
+
+
+@pytest.mark.parametrize(
+    ("recipe", "count"),
+    [
+        (dict(case="thesis"), 2),
+        (dict(case=3 * ["laplace"], channels=10, noise=np.linspace(0.2, 1, 10)), 3),
+    ],
+)
+def test_sources_are_counted(recipe, count):
+    model = bica.build_model(bica.simulate(**recipe, random_state=0).X, "auto", random_state=0)
+    assert len(model.coords["source"]) == count
+    assert count - 1 in dict(model.record.findings.evidence)
+
+
+def test_autocorrelation_times_of_ar_series():
+    rng = np.random.default_rng(0)
+    series = np.column_stack([autoregressive(0.5, 100_000, rng) for _ in range(3)])
+    found, error = inflation(series, 3), np.sqrt(2 * 92 / 100_000)  # batches of 92 rows
+    np.testing.assert_allclose(found.mean, (1 + 0.5) / (1 - 0.5), rtol=4 * error)
+    np.testing.assert_allclose(found.mixing, (1 + 0.25) / (1 - 0.25), rtol=4 * error + 0.03)
+    assert is_serial(series)
+    assert not is_serial(rng.permutation(series))
+
+
+def test_serial_dependence_widens_the_intervals_whether_thinned_or_not():
+    data = bica.simulate("serial-laplace", rows=3000, random_state=0)
+    shuffled = np.random.default_rng(0).permutation(data.X)
+    fits = [
+        bica.BICA(thin=x, **SHORT).fit(X)
+        for x, X in [("auto", shuffled), ("auto", data.X), (1, data.X)]
+    ]
+    naive, *widths = (fit.summary().mixing["sd"].mean() for fit in fits)
+    assert min(widths) > 2 * naive  # the autocorrelation time is about 8
+    assert "serial dependence" in " ".join(fits[1].summary().notes)
+    assert "serial" not in " ".join(fits[0].summary().notes)
+    assert_near_truth(fits[1], data.mixing)
+
+
+def test_blocks_identify_gaussian_sources(tmp_path):
+    data = simulate_blocks("changing-oblique", random_state=0)
+    labels = np.array(list("abcdefgh"))[data.blocks]
+    order = np.random.default_rng(0).permutation(len(labels))
+    X, labels = data.X[order], labels[order]
+    fit = bica.BICA(**SHORT).fit(X, blocks=labels)
+    assert fit.identified_.all()
+    assert_near_truth(fit, data.mixing)
+    fit.save(tmp_path / "fit.nc")
+    loaded = bica.load(tmp_path / "fit.nc")
+    np.testing.assert_allclose(loaded.transform(X[:50], blocks=labels[:50]), fit.transform(X)[:50])
+    assert loaded.score(X[:500], blocks=labels[:500]) > loaded.score(X[:500])
+    assert "block_tilt" in loaded.model_.named_vars
+    with pytest.raises(ValueError, match="no block 'z'"):
+        fit.transform(X[:1], blocks=["z"])
+
+
+@given(st.integers(1, 5), st.integers(0, 1000))
+def test_alignment_undoes_any_relabelling(m, seed):
+    rng = np.random.default_rng(seed)
+    reference = np.eye(m, m + 1) + 0.1 * rng.standard_normal((m, m + 1))
+    shapes = {"theta": (m, 4), "knots": (m, 4), "block_knots": (3, m, 4)}
+    original = {name: rng.random(shape) for name, shape in shapes.items()} | {"A": reference}
+    order, flipped = rng.permutation(m), rng.random((m, 1)) < 0.5
+    draws = {}
+    for name, values in original.items():
+        mirrored = {"A": -values, "theta": values[..., ::-1]}.get(name, -values[..., ::-1])
+        draws[name] = np.where(flipped, mirrored, values)[None, None, ..., order, :]
+    align(draws, reference, np.ones(m + 1))
+    for name, values in original.items():
+        np.testing.assert_array_equal(draws[name][0, 0], values)
+
+
+def test_foetal_heartbeat(real_data):
+    X = np.loadtxt(real_data / "foetal_ecg.dat")[:, 1:]
+    fit = bica.BICA(**SHORT).fit(X)
+    peaks = []
+    for source in fit.transform(X).T[fit.identified_]:
+        energy = np.convolve(source**2, np.ones(15), "same")
+        energy -= energy.mean()
+        correlation = np.correlate(energy, energy, "full")[len(X) - 1 :] / (energy @ energy)
+        peaks.append(correlation[109:119].max())  # 22 beats in 2500 rows
+    assert max(peaks) > 0.8
