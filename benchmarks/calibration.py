@@ -20,7 +20,7 @@ from bica.sampler.builtin import SCALAR_SETTINGS
 from bica.sampler.chain import Chain
 from bica.sampler.curvature import mass_matrix
 from bica.sampler.problem import Problem
-from bica.sampler.tiles import untiled
+from bica.sampler.tiles import update_cross
 
 SETTINGS = {
     "normal": {"prior": "normal"},
@@ -31,7 +31,7 @@ SETTINGS = {
 
 
 def wrong_dirichlet(target):
-    return target._replace(concentration=0.5)
+    return target._replace(densities=target.densities._replace(concentration=1.0))
 
 
 def wrong_prior_scale(target):
@@ -124,8 +124,8 @@ def exact_latents(chain, draw, rng):
         + noise @ gain
         + rng.standard_normal(sources.shape) @ np.linalg.cholesky(covariance).T
     )
-    centre = untiled(rows.tiles[:, -2 * len(B) : -len(B)] + rows.shifts, problem.count)
-    rows.tiles[0, -len(B) :, : problem.count] = np.linalg.solve(rows.L.T, (v - centre).T)
+    centre = chain.layout.gather(rows.tiles[:, -2 * len(B) : -len(B)] + rows.shifts)
+    rows.tiles[0, -len(B) :, : problem.count] = np.linalg.solve(rows.L[0].T, (v - centre).T)
 
 
 def joint_test(replications, seed, **setting):
@@ -143,7 +143,7 @@ def joint_test(replications, seed, **setting):
             chain.imputer.place(draw["complete"][world.problem.gaps.rows])
             chain.imputer.fit(chain.target.basis[:2], np.zeros(channels), np.ones(channels))
             chain.rows.tiles[:, -4:-2] = 0
-            chain.rows.cross[-2:], chain.rows.cross[:, -2:] = 0, 0
+            update_cross(chain.rows)
         exact_latents(chain, draw, rng)
         pace = chain.pace._replace(steps=np.array([0.15, 0.8]), duration=3.0, turn=0.7)
         after = world.problem.parameters(chain.sweep(8, pace).draws[-1])

@@ -106,7 +106,8 @@ def against_pymc(runs=5):
             results.append([least_ess(fit.idata_["posterior"]), seconds])
         ours, seconds = np.mean(results[1:], axis=0)
         print(
-            f"{case + ', own prior' * bool(prior):20}{ess:10.0f}{cpu:7.1f}{wall:8.1f}{ess / cpu:7.2f} |"
+            f"{case + ', own prior' * bool(prior):20}"
+            f"{ess:10.0f}{cpu:7.1f}{wall:8.1f}{ess / cpu:7.2f} |"
             f"{ours:10.0f}{seconds:7.2f}{ours / seconds:7.0f} |{ours / seconds / (ess / cpu):7.0f}"
         )
 
@@ -120,7 +121,8 @@ def against_amica():
     table = fit.summary().mixing
     print(fit.summary().verdict[1], f"Peak memory {peak / 2**20:.2f} GB; wall {wall:.0f} s.")
     print(
-        f"A: least ESS {table['ess'].min():.0f}, {(table['r_hat'] <= 1.05).mean():.1%} R-hat <= 1.05"
+        f"A: least ESS {table['ess'].min():.0f}, "
+        f"{(table['r_hat'] <= 1.05).mean():.1%} R-hat <= 1.05"
     )
     results = {"BICA": (fit.mixing_, seconds), "AMICA": run_amica(data.X)}
     bica.MICA().fit(data.X[:500, :3])
@@ -152,7 +154,8 @@ def scaling():
             leaps = chain.sweep(40).statistics[:, 5].mean()
             seconds = (time.process_time() - start) / 40
         print(
-            f"{rows:7} rows: {1e3 * seconds:.2f} ms a sweep of {leaps:.0f} leaps, {peak / 1e6:.1f} MB"
+            f"{rows:7} rows: {1e3 * seconds:.2f} ms a sweep of {leaps:.0f} leaps, "
+            f"{peak / 1e6:.1f} MB"
         )
     for label, data in [
         ("thesis", bica.simulate(random_state=SEED)),

@@ -1,7 +1,8 @@
 """Missing cells, source counts, verdicts, serial dependence, blocks and real recordings.
 
-    python benchmarks/trust.py [--runs 100] [--max-draws N] [gaps counts verdicts serial blocks eeg real]
+    python benchmarks/trust.py [--runs 100] [--max-draws N] [STUDY ...]
 
+The studies are gaps, counts, verdicts, serial, blocks, eeg and real.
 "eeg" and "real" read the recordings in the folder that BICA_DATA names.
 """
 
@@ -125,9 +126,8 @@ def serial(runs):
         f"AR(0.9): coverage {covered.mean():.3f} (least {covered.min():.2f}); width over needed",
         f"{ratio.mean():.2f} (most {ratio.max():.2f})",
     )
-    print(
-        f"independent rows: thinned or widened in {repeat(serial_run, runs, True)['adjusted'].mean():.0%}"
-    )
+    adjusted = repeat(serial_run, runs, True)["adjusted"].mean()
+    print(f"independent rows: thinned or widened in {adjusted:.0%}")
 
 
 def block_run(seed, case):

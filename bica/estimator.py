@@ -204,9 +204,10 @@ class BICA(ICAEstimator):
                     f"The fit has no block {listed(given[block < 0].unique())}. Leave out `blocks` "
                     "for rows of new blocks, and they get the density pooled over all blocks."
                 )
-        elif len(self.block_names_) > 1 and len(values) == len(self.index_):
-            if np.array_equal(values[self.kept_rows_], self.data_.values, equal_nan=True):
-                block[self.kept_rows_] = self._row_blocks
+        elif len(values) == len(self.index_) and np.array_equal(
+            values[self.kept_rows_], self.data_.values, equal_nan=True
+        ):
+            block[self.kept_rows_] = self._row_blocks
         return block
 
     def fit_transform(self, X: Any, y: None = None, *, blocks: Any = None) -> np.ndarray:

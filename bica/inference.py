@@ -22,7 +22,7 @@ from bica.model.serial import Inflation
 from bica.posterior.align import align
 from bica.posterior.containers import to_arviz
 from bica.posterior.convergence import Convergence, assess
-from bica.posterior.widen import widen
+from bica.posterior.widen import spin, widen
 from bica.sampler.chain import default_tune
 from bica.sampler.moves import STATISTICS
 from bica.sampler.problem import Problem
@@ -170,6 +170,8 @@ def _collect(problem: Problem, runner: Runner) -> tuple[xr.Dataset, xr.Dataset, 
         align(values, problem.data["pilot_mixing"], problem.data["pilot_sigma"])
     if inflation := problem.findings.inflation:
         widen(values, problem.target.basis * problem.target.scale, Inflation(*inflation))
+    if problem.as_built and problem.target.standardize and problem.findings.near_gaussian:
+        spin(values, problem.findings.near_gaussian, problem.data["pilot_sigma"])
     first = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
     posterior = _labelled(
         problem.model, {name: values[name] for name in (*first, *values)}, draws.shape[:2]

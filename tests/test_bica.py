@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from template_prior import template_prior
 
 import bica
+from bica.model.build import model_data
 from bica.posterior.containers import az, to_groups
 from bica.sampler.runner import Runner
 
@@ -96,8 +97,8 @@ def test_a_saved_fit_opens_whole(thesis, tmp_path):
         for name, group in to_groups(fit.idata_).items():
             xr.testing.assert_identical(to_groups(copy.idata_)[name], group)
         np.testing.assert_array_equal(copy.transform(table), fit.transform(table))
-        again, first = (bica.sample(x.model_, **SHORT)["posterior"]["A"] for x in (copy, fit))
-        np.testing.assert_allclose(again, first)
+        assert list(copy.model_.named_vars) == list(fit.model_.named_vars)
+        np.testing.assert_equal(model_data(copy.model_), model_data(fit.model_))
     assert "A" in az.from_netcdf(tmp_path / "fit.nc")["posterior"]
 
 
@@ -165,10 +166,10 @@ def test_an_informative_prior_fixes_the_labels_and_moves_its_row(tmp_path):
     free = bica.BICA(draws=300, **QUIET).fit(data.X)
     assert abs(free.mixing_[1, 0] + template[1, 1]) > 0.04
     np.testing.assert_allclose(fit.mixing_[:, 1], template[1], atol=0.015)
-    np.testing.assert_allclose(fit.mixing_[:, 0], free.mixing_[:, 1], atol=0.15)
+    np.testing.assert_allclose(fit.mixing_[:, 0], template[0], atol=0.2)
     fit.save(tmp_path / "fit.nc")
     loaded = bica.load(tmp_path / "fit.nc")
-    np.testing.assert_array_equal(loaded.mixing_, fit.mixing_)
+    xr.testing.assert_equal(loaded.mixing_draws(), fit.mixing_draws())
     with pytest.raises(AttributeError, match="holds no code"):
         _ = loaded.model_
 

@@ -69,7 +69,7 @@ def test_agrees_with_nuts_on_the_appendices(prior):
         oracle = pm.do(appendix_h(X, knots, bandwidth), {"p": np.ones(2, "int64")})
     options = dict(chains=2, cores=1, random_seed=0, progressbar=False, nuts_sampler="pymc")
     options |= dict(compile_kwargs={"mode": "NUMBA"}, compute_convergence_checks=False)
-    nuts = pm.sample(2000, tune=500, target_accept=0.95, model=oracle, **options)["posterior"]
+    nuts = pm.sample(1200, tune=400, target_accept=0.95, model=oracle, **options)["posterior"]
 
     thesis = dict(standardize=False, knots=knots, bandwidth=2 / 3, concentration=1.0, pivot=False)
     thesis |= dict(

@@ -70,7 +70,8 @@ def test_likelihood_equals_enumeration(name):
     X, chain = warmed_chain(name, knots=6)
     drawn, rng, rows = parameters_here(chain), np.random.default_rng(1), chain.rows
     gather, samples = chain.layout, []
-    for _ in range(4000):
+    rows.guide_variance[:] *= 4  # any guide is exact, and a wide one keeps the weights bounded
+    for _ in range(10_000):
         rows.tiles[gather.tile, -2:, gather.within] = rng.standard_normal((len(X), 2))
         value = chain.evaluate()[0]
         samples.append(rows.log_weights[gather.tile, gather.within].copy())

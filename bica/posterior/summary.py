@@ -169,8 +169,8 @@ def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) 
     notes = []
     if findings["stride"] > 1:
         notes.append(
-            f"One row in every {findings['stride']} was fitted, since serial dependence makes closer "
-            "rows repeat each other. Sources are still computed for every row."
+            f"One row in every {findings['stride']} was fitted, since serial dependence makes "
+            "closer rows repeat each other. Sources are still computed for every row."
         )
     if findings["inflation"]:
         notes.append(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import special_ortho_group
 
 from bica.sampler import curvature
 from bica.sampler.imputation import Imputer
@@ -118,7 +117,7 @@ class Chain:
             yield count
 
     def _disperse(self) -> None:
-        """Start about two posterior sds from the pilot, and anywhere in a Gaussian subspace."""
+        """Start about two posterior sds from the pilot."""
         problem, start = self.problem, self.position.copy()
         Z, s, t = (problem.index[name] for name in "Zst")
         noise = problem.source_noise(start)
@@ -130,9 +129,6 @@ class Chain:
         self.position[s] *= np.exp(
             np.minimum(2 * sd[s] / start[s], 0.7) * self.rng.uniform(-1, 1, len(s))
         )
-        if problem.as_built and (free := problem.findings.near_gaussian):
-            rotation = special_ortho_group.rvs(len(free), random_state=self.rng)
-            self.position[Z[free]] = rotation @ self.position[Z[free]]
         self.position[t] += problem.source_noise(self.position) - noise
         if not np.isfinite(self.evaluate()[0]):  # outside a user's prior
             self.position = start

@@ -37,7 +37,7 @@ def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
 
 
 def _by_block(problem: Problem) -> np.ndarray:
-    """The tilts and log scale of each source in each block of rows, as (block x source, knot + 1)."""
+    """Each source's tilts and log scale in each block of rows: (block x source, knot + 1)."""
     L, (m, K) = len(problem.target.densities.shares), problem.index["r"].shape
     count, hyper = L * m * (L > 1), problem.index["hyper"]
     return np.column_stack([hyper[: count * K].reshape(count, K), hyper[count * K :][:count]])
@@ -82,7 +82,8 @@ def prior_curvature(
         probe[blocks[at][:, k]] += nudge[blocks[at][:, k]]
     empty = no_rows(rows, len(probes))
     values, gradients = evaluate_batch(probes, target, empty, problem.prior.function)
-    changes = np.where(np.isfinite(values)[:, None], gradients[-1] - gradients, 0) * smooth
+    usable = np.isfinite(values + gradients.sum(axis=1))  # a probe may leave the prior's support
+    changes = np.where(usable[:, None] & smooth, gradients[-1] - gradients, 0)
 
     curvatures = [np.zeros((*block.shape, block.shape[1])) for block in blocks]
     for change, (at, k) in zip(changes, columns, strict=False):
