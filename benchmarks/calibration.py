@@ -61,7 +61,11 @@ class World:
         self.seen = rng.random(complete.shape) >= missing
         self.seen[~self.seen.any(axis=1), 0] = True
         table = Table(
-            np.where(self.seen, complete, np.nan), complete, np.arange(rows), range(channels)
+            np.where(self.seen, complete, np.nan),
+            complete,
+            np.arange(rows),
+            range(channels),
+            np.zeros(rows, int),
         )
         hyper = Hyperparameters(knots=np.linspace(-2, 2, 6))
         groups = np.arange(channels) * (channels > 2)

@@ -248,7 +248,7 @@ class BICA(ICAEstimator):
 
     def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
         given = self._new_rows(X, allow_missing=True)
-        tables = self._expanded(*self._given(sources.impute, X, blocks, prob))
+        tables = self._expanded(self._given(sources.impute, X, blocks, prob), self.data_.offset)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
 
@@ -258,19 +258,18 @@ class BICA(ICAEstimator):
         """X less the sources numbered in `exclude`, then the lower and upper credible band."""
         given = self._new_rows(X, allow_missing=True)
         bands = self._given(sources.removed_band, X, blocks, exclude, prob)
-        tables = self._expanded(*(bands - given[:, self.kept_channels_]), offset=given)
+        tables = self._expanded(bands - given[:, self.kept_channels_], given)
         cleaned, lower, upper = (self._labelled_like(X, table) for table in tables)
         return cleaned, lower, upper
 
-    def _expanded(
-        self, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray, offset: Any = None
-    ) -> list[np.ndarray]:
-        """A band for the fitted channels, as one for all. It is conservative for those that are
-        sums of others."""
+    def _expanded(self, band: np.ndarray, offset: np.ndarray) -> list[np.ndarray]:
+        """A centre and two bounds for the fitted channels, as those for all the channels.
+
+        The bounds are conservative for a channel that is a sum of others.
+        """
         expansion = self.data_.expansion
-        offset = self.data_.offset if offset is None else offset
         rising, falling = np.maximum(expansion, 0), np.minimum(expansion, 0)
-        centre, lower, upper = (np.nan_to_num(table) for table in (centre, lower, upper))
+        centre, lower, upper = np.nan_to_num(band)
         bounds = [lower @ rising + upper @ falling, upper @ rising + lower @ falling]
         return [table + offset for table in (centre @ expansion, *bounds)]
 
@@ -284,7 +283,7 @@ class BICA(ICAEstimator):
         kept, posterior = slice(None, None, self._findings["stride"]), groups["posterior"]
         rows = (self.data_.values[kept], self._row_blocks[kept])
         values = by_block(sources.log_likelihood, groups, *rows, n_jobs=self.n_jobs or -1)
-        coords = {name: posterior[name] for name in ("chain", "draw")}
+        coords: dict[str, Any] = {name: posterior[name] for name in ("chain", "draw")}
         coords["row"] = self.data_.rows[kept]
         return to_arviz(groups | {"log_likelihood": xr.Dataset({"X": ([*coords], values)}, coords)})
 

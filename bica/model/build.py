@@ -21,6 +21,7 @@ from bica.model.settings import Hyperparameters
 _LEAST_THINNED_ROWS = 200
 _LEAST_ROWS_PER_SOURCE = 20
 _LEAST_BLOCK_ROWS = 10
+_MOST_CELLS = 12_000_000  # in a chain's tiles; a gradient then takes about 50 ms
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,9 @@ def build_model(
         Let each source's scale and weights vary between blocks of rows: this many consecutive
         ones, or those that one label for each row gives.
     thin : "auto" or int
-        Fit every `thin`-th row. "auto" thins by the autocorrelation time. Either way `sample`
-        widens the draws by whatever serial dependence is left.
+        Fit every `thin`-th row. "auto" thins by the autocorrelation time, and to at most
+        12 million / (channels + 2 sources) rows. Either way `sample` widens the draws by whatever
+        serial dependence is left.
     random_state : int or numpy.random.Generator, optional
         For the pilot fit.
     **hyperparameters
@@ -136,7 +138,8 @@ def rebuild_model(
 ) -> pm.Model:
     """The model of an earlier fit, from the constants stored with its draws."""
     kept = slice(None, None, findings.stride)
-    table = _table(data, gaussian_completion(data.values)[0], kept, constants.get("row_block"))
+    block = constants.get("row_block", 0 * data.rows[kept]).astype(int)
+    table = _table(data, gaussian_completion(data.values)[0], kept, block)
     hyper = replace(
         hyper,
         knots=constants["raw_knots"],
@@ -159,7 +162,7 @@ def model_data(model: pm.Model) -> dict[str, np.ndarray]:
     return {variable.name: variable.get_value() for variable in model.data_vars}
 
 
-def _table(data: Screened, completed: np.ndarray, kept: slice, block: np.ndarray | None) -> Table:
+def _table(data: Screened, completed: np.ndarray, kept: slice, block: np.ndarray) -> Table:
     return Table(data.values[kept], completed[kept], data.rows[kept], data.kept_names, block)
 
 
@@ -173,6 +176,7 @@ def _stride(thin: int | str, sources: np.ndarray, channels: int, block: np.ndarr
         least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_SOURCE * m, 4 * channels)
         longest = min(rows // least, np.bincount(block).min() // _LEAST_BLOCK_ROWS)
         stride = min(round(inflation(sources, m).typical), longest) if is_serial(sources) else 1
+        stride = max(stride, -(-rows * (channels + 2 * m) // _MOST_CELLS))
     else:
         stride = int(thin)
     stride = max(int(stride), 1)
@@ -187,6 +191,6 @@ def _stride(thin: int | str, sources: np.ndarray, channels: int, block: np.ndarr
 def _dependence_left(table: Table, pilot: Pilot) -> Inflation | None:
     standard, _, covariance = gaussian_completion((table.values - pilot.centre) / pilot.scale)
     white = standard @ pilot.white_basis(covariance)
-    for block in np.unique(table.block):  # the model accounts for each block's scale
+    for block in range(table.block.max() + 1):  # the model accounts for each block's scale
         white[table.block == block] /= white[table.block == block].std(axis=0).clip(1e-6)
     return inflation(white, len(pilot.mixing)) if is_serial(white) else None

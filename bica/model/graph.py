@@ -24,7 +24,7 @@ class Table:
     completed: np.ndarray  # with the pilot's guess in each gap
     rows: np.ndarray  # positions in the user's table
     channels: list[str]
-    block: np.ndarray | None = None  # each row's, numbered from 0
+    block: np.ndarray  # each row's, numbered from 0
 
 
 def assemble(
@@ -44,7 +44,7 @@ def assemble(
         sigma = add_noise(groups, pilot, hyper)
 
         pilot_sources = pilot.sources(table.completed)
-        block = np.zeros(len(pilot_sources), int) if table.block is None else table.block
+        block = table.block
         shares = np.bincount(block) / len(block)
         log_scale = np.log([pilot_sources[block == at].std(axis=0) for at in range(len(shares))])
         levelled = pilot_sources / centred_exp(log_scale)[block]

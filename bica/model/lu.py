@@ -64,7 +64,7 @@ class _LogDensity(Op):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         return [cotangents[0] * outputs[1], *(fixed.zeros_like() for fixed in inputs[1:])]
 
-    L_op = pullback  # PyTensor 2's name for it
+    L_op = pullback  # type: ignore[assignment]  # PyTensor 2's name for it
 
 
 @register_funcify_default_op_cache_key(_LogDensity)

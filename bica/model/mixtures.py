@@ -19,7 +19,7 @@ _USEFUL_GAP = 0.55
 def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
     """Each source's knots and bandwidths: the user's, or else covering every row of the pilot."""
     rows, m = sources.shape
-    if np.ndim(hyper.knots) == 0:
+    if hyper.knots is None or np.isscalar(hyper.knots):
         default = np.clip(round(2 * rows ** (1 / 3)), 12, 20)
         count = int(default if hyper.knots is None else hyper.knots)  # type: ignore[arg-type]
         if count < 2:

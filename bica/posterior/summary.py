@@ -48,7 +48,7 @@ class Summary:
             "r_hat": "{:.3f}",
             "ess": "{:.0f}",
         }
-        formatters = {name: text.format for name, text in formats.items()}
+        formatters: dict[str, Any] = {name: text.format for name, text in formats.items()}
         formatters["confounded_with"] = lambda others: (
             f"{len(others)} others" if len(others) > 4 else listed(others, "{}")
         )
@@ -169,8 +169,9 @@ def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) 
     notes = []
     if findings["stride"] > 1:
         notes.append(
-            f"One row in every {findings['stride']} was fitted, since serial dependence makes "
-            "closer rows repeat each other. Sources are still computed for every row."
+            f"One row in every {findings['stride']} was fitted. By default, rows are thinned where "
+            "serial dependence makes them repeat each other, or a table is very large; `thin` sets "
+            "this. Sources are still computed for every row."
         )
     if findings["inflation"]:
         notes.append(

@@ -121,7 +121,7 @@ class Chain:
         problem, start = self.problem, self.position.copy()
         Z, s, t = (problem.index[name] for name in "Zst")
         noise = problem.source_noise(start)
-        across = Z[~np.eye(*Z.shape, dtype=bool)]
+        across = np.setdiff1d(Z, Z.diagonal())
         sd = np.sqrt(curvature.mass_variances(self.mass, problem.size))
         self.position[across] += (
             2 * np.minimum(sd[across], 0.1) * self.rng.standard_normal(len(across))

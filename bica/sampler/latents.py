@@ -64,7 +64,7 @@ def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> flo
                 pushed = p[t] + push * force[j, t]
                 squares += u[t] * u[t] + pushed * pushed
                 u[t], p[t] = cosine * u[t] + sine * pushed, cosine * pushed - sine * u[t]
-            energy += 0.5 * squares
+            energy += 0.5 * float(squares)
     return energy
 
 

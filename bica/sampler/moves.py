@@ -1,7 +1,7 @@
 """A sweep: Metropolis on each row's u, then Hamiltonian Monte Carlo on everything."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bica.sampler.likelihood import Rows
 from bica.sampler.matrices import Floats, Singles, entry_point
 from bica.sampler.target import LogPrior, State, Target, evaluate
 
-STATISTICS = {
+STATISTICS: dict[str, Any] = {
     "lp": np.float64,
     "energy": np.float64,
     "acceptance_rate": np.float64,

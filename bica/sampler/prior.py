@@ -133,9 +133,10 @@ def _compile(inputs: list[Any], outputs: list[Any]) -> Any:
             outputs, known_outputs, inputs, known_inputs
         ):
             return function
-    logp, *constrained = clone_replace(outputs)  # rewriting works in place
+    copies: Any = clone_replace(outputs)  # rewriting works in place
+    logp, *constrained = copies
     logp = pm.pytensorf.rewrite_pregrad(logp)
-    gradients = pytensor.grad(logp, inputs[:6], disconnected_inputs="ignore")
+    gradients: Any = pytensor.grad(logp, inputs[:6], disconnected_inputs="ignore")
     joined = pt.concatenate([part.ravel() for part in (logp, *gradients, *constrained)])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaWarning)

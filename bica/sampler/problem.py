@@ -44,7 +44,9 @@ class Problem:
 
         self.core = core_variables(model)
         initial = model.rvs_to_initial_values
-        self.start = [None if v is None else np.asarray(initial[v], float) for v in self.core]
+        self.start: list[Any] = [
+            None if v is None else np.asarray(initial[v], float) for v in self.core
+        ]
         unit = group_scale(scale, groups)
         standardize = "frame" in model.named_vars
         self.target = Target(

@@ -26,7 +26,7 @@ class ICAStep(BlockedStep):
     """
 
     name = "ica"
-    stats_dtypes_shapes = {name: (kind, []) for name, kind in STATISTICS.items()}  # noqa: RUF012
+    stats_dtypes_shapes: Any = {name: (kind, []) for name, kind in STATISTICS.items()}  # noqa: RUF012
     _state_class = _StepState
 
     def __init__(

@@ -59,7 +59,7 @@ def _exp(x: np.float32) -> np.float32:
     rest = x - power * single(0.6931471805599453)
     series = single(1 / 24) + rest * (single(1 / 120) + rest * single(1 / 720))
     series = single(1) + rest * (single(0.5) + rest * (single(1 / 6) + rest * series))
-    scale = _reinterpret(np.int32((np.int32(power) + 127) << MANTISSA_BITS))  # type: ignore[call-arg]
+    scale = _reinterpret(np.int32((np.int32(power) + 127) << MANTISSA_BITS))  # type: ignore[call-arg, var-annotated]
     return (single(1) + rest * series) * scale
 
 
@@ -85,7 +85,7 @@ def build_table(
     nodes = np.empty(count, single)
     for i in range(count):
         index = first_bin + i
-        level = _reinterpret(np.int32((abs(index) << shift) + _BITS_OF_ONE))  # type: ignore[call-arg]
+        level = _reinterpret(np.int32((abs(index) << shift) + _BITS_OF_ONE))  # type: ignore[call-arg, var-annotated]
         nodes[i] = math.copysign((level - 1.0) * core, index)
 
     shares = np.empty((len(means), count), single)

@@ -1,0 +1,89 @@
+"""The manual's snippets, the examples, the layers of imports and the saved format."""
+
+import ast
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+
+import bica
+from bica.sampler.runner import Runner
+
+matplotlib.use("agg")
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+ROOT = Path(__file__).parents[1]
+SNIPPET = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if SNIPPET.search(page.read_text())]
+LAYERS = [
+    {"densities", "data"},
+    {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
+    {"model"},
+    {"sampler"},
+    {"posterior"},
+    {"inference"},
+    {"estimator"},
+    {"cli", "report", "plots", "mne_export", "studies", "__main__", "__init__"},
+]
+
+
+@pytest.fixture
+def brief(monkeypatch, tmp_path):
+    """An empty working folder, and a small budget: these tests check that the code runs."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Runner, "budget", lambda runner: 20)
+    monkeypatch.setattr("bica.inference.default_tune", lambda problem: 10)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+def test_snippets_run(page, brief, request):
+    code = "\n".join(SNIPPET.findall(page.read_text()))
+    if "eeglab_data.set" in code:
+        for path in request.getfixturevalue("real_data").glob("eeglab_*"):
+            Path(path.name).symlink_to(path)
+    names = {}
+    exec(compile(code, str(page), "exec"), names)
+    assert len(names) > 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "examples/sampling_script.py",
+        "examples/arviz_diagnostics.py",
+        "examples/overview.py",
+        "examples/thesis_bayes.py --runs 2 --jobs 1",
+        "examples/foetal_ecg.py DATA/foetal_ecg.dat",
+        "examples/blink_removal.py DATA/eeglab_data.set --quick",
+        "models/sparse_prior.py",
+    ],
+)
+def test_examples_run(command, brief, monkeypatch, request, capsys):
+    script, *arguments = command.split()
+    if "DATA" in command:
+        arguments[0] = arguments[0].replace("DATA", str(request.getfixturevalue("real_data")))
+    monkeypatch.setattr(sys, "argv", [script, *arguments])
+    runpy.run_path(str(ROOT / script), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_imports_run_one_way():
+    level = {name: at for at, layer in enumerate(LAYERS) for name in layer}
+    for path in ROOT.glob("bica/**/*.py"):
+        own = level[path.relative_to(ROOT / "bica").parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("bica."):
+                assert level[node.module.split(".")[1]] <= own, f"{path} imports {node.module}"
+
+
+def test_format_version_1_opens():
+    """The file is a short fit of simulate("thesis", rows=200, random_state=0)."""
+    fit = bica.load(ROOT / "tests" / "fits" / "version-1.nc")
+    data = bica.simulate("thesis", rows=200, random_state=0)
+    assert bica.amari_error(fit.mixing_, data.mixing) < 0.1
+    np.testing.assert_allclose(fit.inverse_transform(fit.transform(fit.data_.values)), data.X, atol=0.5)
+    assert "2 sources in 2 channels" in str(fit.summary())
+    assert "A" in fit.model_.named_vars
