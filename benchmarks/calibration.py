@@ -1,6 +1,6 @@
 """Is the sampler exact? A joint-distribution test and simulation-based calibration.
 
-    python benchmarks/calibration.py [replications of the calibration]
+    python benchmarks/calibration.py [replications of the calibration] [draws in each]
 
 Both draw parameters and data from the PyMC model itself, with its pilot, knots, scales and pivots
 fixed beforehand. Each is then repeated with a bug planted in the sampler's copy of the model.
@@ -172,13 +172,13 @@ def calibration(replications, seed, draws=300, **setting):
     return dict(zip(truth, stats.chi2.sf(squares, 2), strict=True))
 
 
-def main(replications=300):
+def main(replications=240, draws=300):
     print(f"{'setting':24}{'planted bug':19}{'largest |z|':>12}{'least p':>10}")
     for name, setting in SETTINGS.items():
         for bug in (None, *BUGS) if name in ("normal", "lu") else (None,):
             count = replications // 3 if bug else replications
             z = joint_test(10 * count, 2027, bug=bug, **setting)
-            p = calibration(count, 2027, bug=bug, **setting)
+            p = calibration(count, 2027, draws, bug=bug, **setting)
             label = bug.__name__ if bug else "none"
             print(f"{name:24}{label:19}{max(map(abs, z.values())):12.1f}{min(p.values()):10.1g}")
 

@@ -20,7 +20,7 @@ def to_mne(fit: Any, info: Any = None) -> Any:
         Fitted to data in MNE's units, such as a `Raw` or `Epochs`.
     info : mne.Info, optional
         The recording's. Channels are matched by name, or by position if the fit has no names. A
-        BICA fitted to a recording in this session knows it already.
+        BICA fitted to a recording knows it already.
 
     Returns
     -------
