@@ -1,7 +1,6 @@
 """A fit as one HTML page that needs no other file and runs no script."""
 
 import io
-import json
 import os
 import warnings
 from base64 import b64encode
@@ -101,7 +100,6 @@ def write_report(fit: Any, path: str | os.PathLike[str], *, title: str = "") -> 
 
 def _verdict(fit: Any, summary: Summary) -> list[str]:
     good, count = int(fit.identified_.sum()), fit.n_components_
-    too_narrow = json.loads(fit.idata_["posterior"].attrs["findings"])["inflation"] > 1
     if not good:
         headline = "No source is identified: do not interpret these results."
     elif not fit.converged_:
@@ -109,9 +107,8 @@ def _verdict(fit: Any, summary: Summary) -> list[str]:
     else:
         share = "every source is" if good == count else f"{good} of the {count} sources"
         share += "" if good == count else " is" if good == 1 else " are"
-        headline = f"The sampling converged, and {share} identified"
-        headline += ", but the intervals are too narrow." if too_narrow else "."
-    tone = "good" if fit.converged_ and good == count and not too_narrow else "doubtful"
+        headline = f"The sampling converged, and {share} identified."
+    tone = "good" if fit.converged_ and good == count else "doubtful"
     return [
         f'<section id="verdict" class="{tone}">',
         _tag("h2", headline),
