@@ -65,7 +65,9 @@ def least_ess(posterior):
     A = posterior["A"].to_numpy()
     quantities = {"direction": A / np.linalg.norm(A, axis=-1, keepdims=True)}
     quantities["sigma"] = posterior["sigma"].to_numpy().reshape(*A.shape[:2], 1, -1)
-    dataset = xr.Dataset({k: (("chain", "draw", f"{k}_1", f"{k}_2"), v) for k, v in quantities.items()})
+    dataset = xr.Dataset(
+        {k: (("chain", "draw", f"{k}_1", f"{k}_2"), v) for k, v in quantities.items()}
+    )
     return min(float(ess.min()) for ess in az.ess(dataset).values())
 
 

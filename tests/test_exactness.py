@@ -28,7 +28,7 @@ def test_ranks_are_uniform(prior):
 def test_a_planted_bug_fails_both_checks(prior):
     setting = {"prior": prior, "bug": calibration.wrong_dirichlet}
     assert max(map(abs, calibration.joint_test(300, 0, **setting).values())) > 4
-    assert min(calibration.calibration(30, 0, **setting).values()) < 1e-4
+    assert min(calibration.calibration(80, 0, **setting).values()) < 1e-4
 
 
 def assert_same_means(first, second):

@@ -71,22 +71,24 @@ def test_likelihood_equals_enumeration(name):
     drawn, rng, rows = parameters_here(chain), np.random.default_rng(1), chain.rows
     gather, samples = chain.layout, []
     rows.guide_variance[:] *= 4  # any guide is exact, and a wide one keeps the weights bounded
-    for _ in range(10_000):
-        rows.tiles[gather.tile, -2:, gather.within] = rng.standard_normal((len(X), 2))
-        value = chain.evaluate()[0]
-        samples.append(rows.log_weights[gather.tile, gather.within].copy())
+    error = np.inf
+    while error > 0.08 and len(samples) < 200_000:
+        for _ in range(2000 + len(samples)):
+            rows.tiles[gather.tile, -2:, gather.within] = rng.standard_normal((len(X), 2))
+            value = chain.evaluate()[0]
+            samples.append(rows.log_weights[gather.tile, gather.within].copy())
+        means = logsumexp(samples, axis=0, b=1 / len(samples))
+        error = np.sqrt(np.exp(samples - means).var(axis=0).sum() / len(samples))
     outside = (
         value - samples[-1].sum() - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
     )
-    means = logsumexp(samples, axis=0, b=1 / len(samples))
-    error = np.sqrt(np.exp(samples - means).var(axis=0).sum() / len(samples))
     assert error < 0.1
     assert abs(outside + means.sum() - exact_log_likelihood(chain, X, drawn)) < 4 * error + 0.01
 
 
 @pytest.mark.parametrize("case", ["thesis", ["bach-jordan-a", "uniform"]])
 def test_tables_change_the_log_likelihood_by_little(case):
-    """With next to no noise u has no effect, and what is left is the tables' error."""
+    """With next to no noise, and u at its mean, what is left is the tables' error."""
     X = bica.simulate(case, rows=5000, noise=0, random_state=0).X
     chain = Chain(Problem(bica.build_model(X, random_state=0)), np.random.default_rng(0))
     list(chain.warm_up(60))
@@ -95,6 +97,7 @@ def test_tables_change_the_log_likelihood_by_little(case):
         chain.sweep(10)
         chain.position[chain.problem.index["s"]] = 1e-4
         drawn = parameters_here(chain)
+        chain.rows.tiles[:, -2:] = 0
         value = chain.evaluate()[0] - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
         errors.append(value - exact_log_likelihood(chain, X, drawn))
     assert np.ptp(errors) < 0.1

@@ -17,7 +17,11 @@ matplotlib.use("agg")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"```python\n(.*?)```", re.DOTALL)
-PAGES = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if SNIPPET.search(page.read_text())]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if SNIPPET.search(page.read_text())
+]
 LAYERS = [
     {"densities", "data"},
     {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
@@ -84,6 +88,8 @@ def test_format_version_1_opens():
     fit = bica.load(ROOT / "tests" / "fits" / "version-1.nc")
     data = bica.simulate("thesis", rows=200, random_state=0)
     assert bica.amari_error(fit.mixing_, data.mixing) < 0.1
-    np.testing.assert_allclose(fit.inverse_transform(fit.transform(fit.data_.values)), data.X, atol=0.5)
+    np.testing.assert_allclose(
+        fit.inverse_transform(fit.transform(fit.data_.values)), data.X, atol=0.5
+    )
     assert "2 sources in 2 channels" in str(fit.summary())
     assert "A" in fit.model_.named_vars

@@ -52,7 +52,8 @@ def test_every_case_is_its_sources_mixed(case):
     mixture = simulate(case, rows=2000, random_state=0)
     residual = mixture.X - mixture.sources @ mixture.mixing.T
     assert residual.std() == pytest.approx(mixture.noise, rel=0.05)
-    assert np.abs(mixture.sources.mean(axis=0)).max() < 4.5 / np.sqrt(2000)
+    time = 19 if case in ("autoregressive", "serial-laplace") else 1  # (1 + 0.9) / (1 - 0.9)
+    assert np.abs(mixture.sources.mean(axis=0)).max() < 4.5 * np.sqrt(time / 2000)
     np.testing.assert_array_equal(mixture.X, simulate(case, rows=2000, random_state=0).X)
 
 
