@@ -121,7 +121,8 @@ def serial_run(seed, shuffle):
 def serial(runs):
     table = repeat(serial_run, runs, False)
     needed = 2 * 1.645 * np.std(table["error"].tolist(), axis=0)
-    covered, ratio = np.mean(table["covered"].tolist(), axis=0), table["width"].mean() / needed
+    covered, width = (np.mean(table[name].tolist(), axis=0) for name in ("covered", "width"))
+    ratio = width / needed
     print(
         f"AR(0.9): coverage {covered.mean():.3f} (least {covered.min():.2f}); width over needed",
         f"{ratio.mean():.2f} (most {ratio.max():.2f})",
