@@ -7,6 +7,10 @@ import numpy as np
 from bica.data.limits import MAX_SOURCES
 from bica.model.pilot import PilotFitter
 
+# The log prior odds against each further source. It settles counts that all fit the covariance
+# exactly, as two or three sources in three channels do.
+_PRICE = 2.0
+
 
 def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
     """The log evidence, against the best, of the counts visited by a climb to the best.
@@ -27,7 +31,7 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
         else:
             deviance = fitter.factors(m).deviance
         parameters = m * n - m * (m - 1) / 2 + fitter.noise_groups(m).max() + 1
-        return -0.5 * rows * deviance - penalty * min(parameters, n * (n + 1) / 2) - 1e-6 * m
+        return -0.5 * rows * deviance - penalty * min(parameters, n * (n + 1) / 2) - _PRICE * m
 
     def earnings(m: int) -> np.ndarray:
         """Each source's gain once it has paid for its shape and its rotation, largest first."""
