@@ -19,8 +19,10 @@ from bica.model.settings import Hyperparameters
 from bica.sampler.builtin import SCALAR_SETTINGS
 from bica.sampler.chain import Chain
 from bica.sampler.curvature import mass_matrix
+from bica.sampler.imputation import fit_cells
 from bica.sampler.problem import Problem
-from bica.sampler.tiles import update_cross
+from bica.sampler.rows import update_cross
+from bica.sampler.target import raw_parameters
 
 SETTINGS = {
     "normal": {"prior": "normal"},
@@ -116,7 +118,8 @@ def quantities(draw):
 def exact_latents(chain, draw, rng):
     """Set u to a draw from its law given the sources and the data."""
     rows, problem = chain.rows, chain.problem
-    B, offset, psi = problem.raw_parameters(chain.position)
+    raw, _, psi = raw_parameters(chain.position, chain.target)
+    B, offset = raw[:-1], raw[-1]
     noise = draw["complete"] - draw["mean"] - draw["S"] @ draw["A"]
     sources = (draw["complete"] - noise - offset) @ np.linalg.pinv(B)
     rows.tiles[:, -len(B) :] = 0
@@ -142,14 +145,14 @@ def joint_test(replications, seed, **setting):
         size = len(chain.blocks[0][0])
         chain.mass = mass_matrix(world.problem, chain.blocks, [30 * np.eye(size)[None] + 3])
         chain.rows.guide_variance[:] = 0.7
-        if chain.imputer:  # proposals must not depend on the parameters that they start from
-            channels = len(chain.target.scale)
-            chain.imputer.place(draw["complete"][world.problem.gaps.rows])
-            chain.imputer.fit(chain.target.basis[:2], np.zeros(channels), np.ones(channels))
+        if gaps := world.problem.gaps:  # proposals must not depend on the starting parameters
+            basis = chain.target.basis
+            stand_in = np.zeros(len(basis)), basis[:2].T @ basis[:2] + np.eye(len(basis))
+            chain.cells = fit_cells(gaps, chain.layout, chain.rows, basis, *stand_in)
             chain.rows.tiles[:, -4:-2] = 0
             update_cross(chain.rows)
         exact_latents(chain, draw, rng)
-        pace = chain.pace._replace(steps=np.array([0.15, 0.8]), duration=3.0, turn=0.7)
+        pace = chain.pace._replace(steps=np.array([0.15, 0.8]), duration=3.0, turn=0.7, kick=0.4)
         after = world.problem.parameters(chain.sweep(8, pace).draws[-1])
         before, after = quantities(draw), quantities(after)
         changes.append([after[name] - before[name] for name in before])

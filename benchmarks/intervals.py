@@ -14,10 +14,10 @@ import pandas as pd
 from joblib import Parallel, delayed
 from peers import run_amica
 from picard import Picard
-from scipy.optimize import linear_sum_assignment
 from sklearn.decomposition import FastICA
 
 import bica
+from bica.studies.metrics import matched
 
 MIXED = ["laplace", "gamma4", "uniform", "bimodal"]
 CASES = {
@@ -36,13 +36,6 @@ CASES = {
     "ill-conditioned": dict(case=["gamma4", "trimodal"], mixing=[[1, 0.95], [0.95, 1]], noise=0.02),
     "8-sources": dict(case=2 * MIXED, mixing=np.eye(8) + 0.2, rows=2000, noise=0.1),
 }
-
-
-def matched(estimated, true):
-    """The order and signs that put estimated sources in the places of the true ones."""
-    gain = np.linalg.pinv(estimated) @ true
-    places, order = linear_sum_assignment(np.abs(gain.T), maximize=True)
-    return order, np.sign(gain[order, places])
 
 
 def within(draws, truth):

@@ -1,6 +1,8 @@
-"""AMICA, which only the benchmarks use, and a clock for fits. Needs the `benchmark` extra."""
+"""What the benchmarks share: AMICA, a clock for fits and a recording."""
 
+import os
 import time
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -26,3 +28,12 @@ def run_amica(X, n_components=None, random_state=0):
     """AMICA's mixing matrix (channels, sources) for X, and the CPU seconds of its fit."""
     fitted, seconds = timed_fit(amica(n_components, random_state), X)
     return fitted.mixing_, seconds
+
+
+def eeglab_recording():
+    """EEGLAB's sample recording, (rows, channels), after a 1 Hz high-pass."""
+    import mne
+
+    path = Path(os.environ.get("BICA_DATA", ".")) / "eeglab_data.set"
+    raw = mne.io.read_raw_eeglab(path, preload=True, verbose=False)
+    return raw.filter(1, None, verbose=False).get_data().T

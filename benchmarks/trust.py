@@ -14,11 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from intervals import matched, mixing_covered
+from intervals import mixing_covered
 from joblib import Parallel, delayed
 from peers import run_amica, timed_fit
 
 import bica
+from bica.studies.metrics import matched
 from bica.studies.nonstationary import simulate_blocks
 
 SEED = 5000

@@ -6,14 +6,13 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
 
 from bica.base import ICAEstimator
 from bica.data.blocks import block_labels
 from bica.data.wording import listed
 from bica.diagonalise import joint_diagonalise
-from bica.identify import identifying_order
+from bica.identify import identifying_order, matching_order
 from bica.mica.fit import whiten
 from bica.scatter import covariance, inverse_fisher, lagged_spectra
 
@@ -80,10 +79,7 @@ class _Method:
                 for rows in (np.sort(np.concatenate(half)) for half in halves)
             )
         fitted = np.linalg.inv(whitener)
-        first, second = (
-            half[linear_sum_assignment(np.abs(fitted @ half.T), maximize=True)[1]]
-            for half in (first, second)
-        )
+        first, second = (half[matching_order(half @ fitted.T)[0]] for half in (first, second))
         return np.abs((first * second).sum(axis=1))
 
 

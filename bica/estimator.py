@@ -24,6 +24,7 @@ from bica.posterior.storage import read_fit, write_fit
 from bica.posterior.summary import Summary, summarise
 from bica.posterior.verdicts import noise_sd, source_verdicts, unshrinking
 
+_MOST_LOG_LIKELIHOOD_WORK = 50_000_000  # draws times rows times sources
 _USER_PRIOR = "user"  # what a saved fit records in place of a function
 
 
@@ -140,6 +141,7 @@ class BICA(ICAEstimator):
         convergence: Convergence | None,
     ) -> None:
         self.idata_, self.data_, self._hyper, self._model = idata, screened, hyper, None
+        self._checks: Checks | None = None
         posterior = self._posterior
         self._findings = findings = json.loads(posterior.attrs["findings"])
         diverging = idata["sample_stats"]["diverging"].to_numpy()
@@ -180,9 +182,15 @@ class BICA(ICAEstimator):
         check_is_fitted(self, "idata_")
         return to_groups(self.idata_)["posterior"]
 
+    @property
+    def _fitted_rows(self) -> slice:
+        """Those of the kept rows that thinning left."""
+        check_is_fitted(self, "idata_")
+        return slice(None, None, self._findings["stride"])
+
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        return state | {"_model": None} if "_model" in state else state
+        return state | {"_model": None, "_checks": None} if "_model" in state else state
 
     def _given(self, function: Any, X: Any, blocks: Any, *arguments: Any) -> np.ndarray:
         """Call a function of `bica.posterior.sources` on the fitted channels of X."""
@@ -273,14 +281,18 @@ class BICA(ICAEstimator):
         bounds = [lower @ rising + upper @ falling, upper @ rising + lower @ falling]
         return [table + offset for table in (centre @ expansion, *bounds)]
 
-    def with_log_likelihood(self, draws: int = 1000) -> Any:
+    def with_log_likelihood(self, draws: int | None = None) -> Any:
         """`idata_` thinned to about that many draws, with each fitted row's log-likelihood under
-        each of them: what `az.loo` and `az.compare` take."""
+        each of them: what `az.loo` and `az.compare` take. By default there are 1000, falling
+        to 100 as the fitted rows times the sources rise from 50,000 to 500,000."""
+        kept = self._fitted_rows
+        cells = len(self._row_blocks[kept]) * self.n_components_
+        draws = draws or int(np.clip(_MOST_LOG_LIKELIHOOD_WORK // cells, 100, 1000))
         groups, posterior = to_groups(self.idata_), self._posterior
         step = -(-posterior.sizes["chain"] * posterior.sizes["draw"] // draws)
         for name, group in groups.items():
             groups[name] = group.isel(draw=slice(None, None, step), missing_dims="ignore")
-        kept, posterior = slice(None, None, self._findings["stride"]), groups["posterior"]
+        posterior = groups["posterior"]
         rows = (self.data_.values[kept], self._row_blocks[kept])
         values = by_block(sources.log_likelihood, groups, *rows, n_jobs=self.n_jobs or -1)
         coords: dict[str, Any] = {name: posterior[name] for name in ("chain", "draw")}
@@ -295,14 +307,12 @@ class BICA(ICAEstimator):
 
     def predictive_checks(self) -> Checks:
         """The unmixed data beside replicates from the posterior, and where they differ."""
-        posterior = self._posterior
-        kept, unmixing = (
-            slice(None, None, self._findings["stride"]),
-            self.components_[:, self.kept_channels_],
-        )
-        return predictive_checks(
-            posterior, self.data_.values[kept], self._row_blocks[kept], unmixing
-        )
+        kept = self._fitted_rows
+        if self._checks is None:  # the summary and several figures all use them
+            rows = self.data_.values[kept], self._row_blocks[kept]
+            unmixing = self.components_[:, self.kept_channels_]
+            self._checks = predictive_checks(self._posterior, *rows, unmixing)
+        return self._checks
 
     def summary(self, prob: float = 0.9) -> Summary:
         """The verdict in plain words, with tables of the sources, the mixing and the noise."""

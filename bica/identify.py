@@ -1,7 +1,8 @@
-"""The identifying form of Eloyan (2010, chapter 2), which fixes scale, sign and order."""
+"""Fixing the sources' scale, sign and order: by Eloyan (2010, chapter 2), or by a reference."""
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
 
 # A skewness, or a gap between two, counts only beyond this many standard errors.
 _DECISIVE = 3.0
@@ -53,6 +54,15 @@ def identifying_order(mixing: np.ndarray, sources: np.ndarray) -> tuple[np.ndarr
     tier = np.r_[0, np.cumsum(-np.diff(size[order]) > _DECISIVE * gap_error)]
     order = order[np.lexsort((-(loadings**2).sum(axis=0)[order], tier, ~skewed[order]))]
     return order, (signs / sd)[order]
+
+
+def matching_order(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order and signs that put one solution's sources in the places of a reference's.
+
+    `gain` (source, reference source) says how much each has of the other.
+    """
+    places, order = linear_sum_assignment(np.abs(gain.T), maximize=True)
+    return order, np.where(gain[order, places] < 0, -1, 1)
 
 
 def _skewness(source: np.ndarray) -> tuple[float, float]:

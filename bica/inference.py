@@ -11,22 +11,23 @@ from typing import Any
 import joblib
 import numpy as np
 import pymc as pm
-import xarray as xr
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from bica.data.limits import require_memory
-from bica.model.serial import Inflation
-from bica.posterior.align import align
+from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
 from bica.posterior.containers import to_arviz
-from bica.posterior.convergence import Convergence, assess
-from bica.posterior.widen import spin, widen
+from bica.posterior.convergence import Convergence, assess, first_round
 from bica.sampler.chain import default_tune
 from bica.sampler.moves import STATISTICS
 from bica.sampler.problem import Problem
 from bica.sampler.runner import Runner
+
+_MOST_RETUNES = 2
+# Chains in different modes stop early: once the goals would need this many budgets.
+_HOPELESS, _LEAST_STALLED_DRAWS = 10, 1000
 
 
 def sample(
@@ -54,8 +55,10 @@ def sample(
         `max_draws`.
     max_draws : int, optional
         The budget in each chain: by default from 20,000 on small data down to 200 on large.
+        Unless it is given, chains that would need ten times the budget stop early, as "stalled".
     tune : int, optional
-        Warm-up sweeps in each chain.
+        Warm-up sweeps in each chain. If this and `draws` are left out, chains that go on to
+        reject or diverge often are tuned again, and their draws until then are dropped.
     chains : int
     n_jobs : int, optional
         Threads, as in joblib; by default one for each core. It has no effect on the draws.
@@ -66,7 +69,8 @@ def sample(
     -------
     InferenceData or DataTree
         Whichever `pm.sample` returns, with aligned draws, sampler statistics and the data.
-        The posterior's attribute `stopped` is "converged", "budget", "draws" or "interrupted".
+        The posterior's attribute `stopped` is "converged", "budget", "stalled", "draws" or
+        "interrupted".
     """
     return run(
         pm.modelcontext(model), draws, max_draws, tune, chains, n_jobs, random_state, progressbar
@@ -100,44 +104,24 @@ def run(
         *columns, console=Console(stderr=True), transient=True, disable=not progressbar
     )
     with threadpool_limits(1), progress:
-        task = progress.add_task("Preparing (the first run compiles)", total=None)
+        progress.add_task("Preparing (the first run compiles)", total=None)
         problem = Problem(model)
         m, n = problem.index["Z"].shape
         require_memory(4 * problem.count * (chains * (n + 4 * m + 3) + threads * 9 * m), "Sampling")
+        adaptive = draws is None and tune is None
         tune = default_tune(problem) if tune is None else tune
-        runner = Runner(problem, seeds, threads, lambda count: progress.advance(task, count))
-        progress.update(task, total=chains * tune)
+        runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
+        stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)
+        groups = draw_groups(problem, *runner.results())
 
-        budget = draws or max_draws or runner.budget()
-        goal, stopped = draws or min(budget, 400 if m * n <= 250 else 100), ""
-        try:
-            while not stopped:
-                progress.update(task, description="Sampling", total=chains * (tune + goal))
-                runner.extend(goal)
-                posterior, statistics, convergence = _collect(problem, runner)
-                if draws or convergence.shortfall <= 1 or goal == budget:
-                    stopped = (
-                        "draws"
-                        if draws
-                        else "converged"
-                        if convergence.shortfall <= 1
-                        else "budget"
-                    )
-                goal = min(budget, int(goal * np.clip(1.1 * convergence.shortfall, 1.25, 2.5)) + 1)
-        except KeyboardInterrupt:
-            if not runner.count:
-                raise
-            stopped = "interrupted"
-            posterior, statistics, convergence = _collect(problem, runner)
-
-    if others := [v.name for v in model.deterministics if v.name not in posterior]:
-        posterior = posterior.merge(_deterministics(model, posterior, others))
+    posterior, diverging = groups["posterior"], groups["sample_stats"]["diverging"].to_numpy()
+    convergence = convergence or assess(posterior, diverging, problem.findings.near_gaussian)
     posterior.attrs = {
         "inference_library": "bica",
         "inference_library_version": version("bica"),
         "sampling_time": time.perf_counter() - start,
-        "tuning_steps": tune,
+        "tuning_steps": runner.tuned,
         "stopped": stopped,
         "findings": json.dumps(asdict(problem.findings)),
     }
@@ -145,70 +129,42 @@ def run(
         warnings.warn(
             f"The chains have not converged: after {runner.count} draws each, the worst R-hat is "
             f"{convergence.worst_rhat:.3f}, the least ESS {convergence.least_ess:.0f}, and "
-            f"{int(statistics['diverging'].sum())} trajectories diverged. Ask for more draws or "
+            f"{diverging.sum()} trajectories diverged. Ask for more draws or "
             "fewer sources; BICA's summary says which sources are affected.",
             ConvergenceWarning,
             stacklevel=3,
         )
-    observed = {
-        v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in model.observed_RVs
-    }
-    groups = {
-        "posterior": posterior,
-        "sample_stats": statistics,
-        "observed_data": _labelled(model, observed),
-        "constant_data": _labelled(model, problem.data),
-    }
-    return to_arviz(groups), convergence
+    return to_arviz(groups | data_groups(problem)), convergence
 
 
-def _collect(problem: Problem, runner: Runner) -> tuple[xr.Dataset, xr.Dataset, Convergence]:
-    draws, columns = runner.results()
-    values = problem.parameters(draws)
-    values |= problem.derived(values)
-    if problem.as_built:  # any other prior may tell the sources apart, and then fixes their labels
-        align(values, problem.data["pilot_mixing"], problem.data["pilot_sigma"])
-    if inflation := problem.findings.inflation:
-        widen(values, problem.target.basis * problem.target.scale, Inflation(*inflation))
-    if problem.as_built and problem.target.standardize and problem.findings.near_gaussian:
-        spin(values, problem.findings.near_gaussian, problem.data["pilot_sigma"])
-    first = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
-    posterior = _labelled(
-        problem.model, {name: values[name] for name in (*first, *values)}, draws.shape[:2]
-    )
-    by_name = {
-        name: columns[..., at].astype(kind) for at, (name, kind) in enumerate(STATISTICS.items())
-    }
-    statistics = _labelled(problem.model, by_name, draws.shape[:2])
-    return (
-        posterior,
-        statistics,
-        assess(posterior, by_name["diverging"], problem.findings.near_gaussian),
-    )
-
-
-def _labelled(model: pm.Model, arrays: dict[str, Any], leading: tuple[int, ...] = ()) -> xr.Dataset:
-    """The arrays with the model's dimensions, after (chain, draw) of the sizes in `leading`."""
-    coords = {dim: np.arange(size) for dim, size in zip(("chain", "draw"), leading, strict=False)}
-    variables = {}
-    for name, array in arrays.items():
-        unnamed = [f"{name}_dim_{axis}" for axis in range(np.ndim(array) - len(leading))]
-        variables[name] = ((*coords, *(model.named_vars_to_dims.get(name) or unnamed)), array)
-    used = {dim for dims, _ in variables.values() for dim in dims}
-    named = {
-        dim: np.array(at) for dim, at in model.coords.items() if dim in used and at is not None
-    }
-    return xr.Dataset(variables, coords | named)
-
-
-def _deterministics(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
-    """The user's own deterministic variables, at each draw."""
-    free = [variable for variable in model.free_RVs if variable.name != "S"]
-    function = model.compile_fn(
-        [model[name] for name in names], inputs=free, point_fn=False, on_unused_input="ignore"
-    )
-    inputs = [posterior[variable.name].to_numpy() for variable in free]
-    shape = inputs[0].shape[:2]
-    results = zip(*(function(*(x[at] for x in inputs)) for at in np.ndindex(shape)), strict=True)
-    arrays = [np.reshape(result, (*shape, *np.shape(result[0]))) for result in results]
-    return _labelled(model, dict(zip(names, arrays, strict=True)), shape)
+def _draw(
+    problem: Problem, runner: Runner, draws: int | None, max_draws: int | None, retune: int
+) -> tuple[str, Convergence | None]:
+    """Extend the chains in rounds. Returns why they stopped, and the last round's diagnostics."""
+    try:
+        if draws:
+            runner.extend(draws)
+            return "draws", None
+        budget = max_draws or runner.budget()
+        goal = min(budget, first_round(problem.index["Z"].size))
+        runner.extend(goal)
+        for _ in range(_MOST_RETUNES if retune else 0):
+            if runner.struggling():
+                runner.retune(retune)
+                runner.extend(goal)
+        while True:
+            so_far, statistics = runner.results()
+            diverging = statistics[..., [*STATISTICS].index("diverging")]
+            judged = mixing_and_noise(problem, so_far)
+            convergence = assess(judged, diverging, problem.findings.near_gaussian)
+            if convergence.shortfall <= 1 or goal == budget:
+                return "converged" if convergence.shortfall <= 1 else "budget", convergence
+            hopeless = goal * convergence.shortfall > _HOPELESS * budget
+            if hopeless and max_draws is None and goal >= _LEAST_STALLED_DRAWS:
+                return "stalled", convergence
+            goal = min(budget, int(goal * np.clip(1.1 * convergence.shortfall, 1.2, 2.5)) + 1)
+            runner.extend(goal)
+    except KeyboardInterrupt:
+        if not runner.count:
+            raise
+        return "interrupted", None

@@ -122,7 +122,7 @@ def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):
     extend = Runner.extend
 
     def interrupted(runner, total):
-        runner.report = lambda _: runner.count and signal.raise_signal(signal.SIGINT)
+        runner.progress.advance = lambda *_: runner.count and signal.raise_signal(signal.SIGINT)
         extend(runner, total)
 
     monkeypatch.setattr(Runner, "extend", interrupted)

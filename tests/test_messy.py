@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from intervals import matched
 
 import bica
 from bica.model.gaps import gaussian_completion
 from bica.model.serial import inflation, is_serial
 from bica.posterior.align import align
+from bica.studies.metrics import matched
 from bica.studies.nonstationary import simulate_blocks
 from bica.studies.series import autoregressive
 

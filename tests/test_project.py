@@ -4,6 +4,7 @@ import ast
 import re
 import runpy
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import matplotlib
@@ -22,6 +23,10 @@ PAGES = [
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     if SNIPPET.search(page.read_text())
 ]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.glob("bica/**/*.py")
+}
 LAYERS = [
     {"densities", "data"},
     {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
@@ -74,13 +79,24 @@ def test_examples_run(command, brief, monkeypatch, request, capsys):
     assert capsys.readouterr().out
 
 
+def imported_modules(path):
+    """The modules of bica that a file imports, at its top or inside a function."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            names = [name if name in MODULES else node.module for name in inner]
+        yield from (name for name in names if name in MODULES)
+
+
 def test_imports_run_one_way():
     level = {name: at for at, layer in enumerate(LAYERS) for name in layer}
-    for path in ROOT.glob("bica/**/*.py"):
-        own = level[path.relative_to(ROOT / "bica").parts[0].removesuffix(".py")]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("bica."):
-                assert level[node.module.split(".")[1]] <= own, f"{path} imports {node.module}"
+    levels = {name: level[(name + ".__init__").split(".")[1]] for name in MODULES}
+    imports = {name: set(imported_modules(path)) for name, path in MODULES.items()}
+    assert not [(a, b) for a in imports for b in imports[a] if levels[b] > levels[a]]
+    imports["bica"] = set()  # it imports its public names only when they are used
+    TopologicalSorter(imports).prepare()  # raises if there is a cycle within a layer
 
 
 def test_format_version_1_opens():

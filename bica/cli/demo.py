@@ -4,12 +4,12 @@ import textwrap
 from argparse import Namespace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.decomposition import FastICA
 
 from bica import BICA, amari_error, simulate
 from bica.cli.options import SAMPLING, given
 from bica.cli.outputs import say
+from bica.studies.metrics import matched
 
 
 def run(options: Namespace) -> None:
@@ -46,6 +46,5 @@ def run(options: Namespace) -> None:
 
 def _matched(mixing: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """`mixing` with its sources in the order and signs of the reference's."""
-    gain = np.linalg.solve(reference, mixing)
-    rows, order = linear_sum_assignment(np.abs(gain), maximize=True)
-    return mixing[:, order] * np.sign(gain[rows, order])
+    order, signs = matched(mixing, reference)
+    return mixing[:, order] * signs

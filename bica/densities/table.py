@@ -102,3 +102,10 @@ class TabulatedDensity:
     def loss(self, values: np.ndarray, scores: np.ndarray) -> float:
         """The mean of -log f, up to a constant. Writes -f'/f at each value into `scores`."""
         return _look_up(values, self._first, self._table, scores)
+
+
+def fitted_scores(source: np.ndarray) -> np.ndarray:
+    """-f'/f at each value of a source, once standardised, for the density f fitted to it."""
+    standard, scores = (source - source.mean()) / source.std(), np.empty(len(source))
+    TabulatedDensity(standard).loss(standard, scores)
+    return scores

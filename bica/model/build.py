@@ -69,8 +69,9 @@ def build_model(
         distribution with them, in the data's units, for sources of unit variance. It fixes the
         sources' order and signs, and may make hyperparameters and potentials too.
     noise : "auto", "shared" or "channel"
-        One noise sd, or one for each channel. "auto" is the latter wherever there are three or
-        more channels and fewer sources, and otherwise one for channels of comparable scale.
+        One noise sd, or one for each channel. "auto" is the latter, given three or more channels,
+        if there are fewer sources or the data show unequal noise. Otherwise it is one sd for
+        channels of comparable scale.
     blocks : int or array of shape (rows,), optional
         Let each source's scale and weights vary between blocks of rows: this many consecutive
         ones, or those that one label for each row gives.
@@ -108,7 +109,7 @@ def build_model(
 
     kept = slice(None, None, stride)
     table = _table(data, fitter.completed, kept, block[kept])
-    model = assemble(table, pilot, fitter.noise_groups(m), prior, hyper)
+    model = assemble(table, pilot, fitter.tested_groups(pilot, kept), prior, hyper)
     pilot = stored_pilot(model_data(model))  # relabelled, under a user's prior
     left = _dependence_left(table, pilot)
     findings = Findings(

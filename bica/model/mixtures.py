@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bica.densities import asinh_knots
-from bica.densities.table import TabulatedDensity
+from bica.densities.table import fitted_scores
 from bica.model.settings import Hyperparameters
 
 # The bandwidth in the densest stretch of knots, over their gap. Learned smoothing adds to it.
@@ -39,9 +39,8 @@ def _placed(sources: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         # A source that is mostly quiet needs its knots crowded towards zero.
         spread = np.clip(3 * np.median(np.abs(source)), 0.02, 2)
         finest = 2 * asinh_knots(source, count, spread)[1].min()
-        standard, scores = (source - source.mean()) / source.std(), np.empty(len(source))
-        TabulatedDensity(standard).loss(standard, scores)
-        useful = _USEFUL_GAP * source.std() * (len(source) / 1000) ** -0.1 / scores.std()
+        blur = source.std() / fitted_scores(source).std()
+        useful = _USEFUL_GAP * blur * (len(source) / 1000) ** -0.1
         places = int(np.clip(1 + round((count - 1) * finest / useful), min(count, 8), count))
         grid, half_gaps = asinh_knots(source, places, spread)
         at = np.sort(

@@ -9,9 +9,8 @@ from bica.densities.table import TabulatedDensity
 from bica.mica import fit_mica
 from bica.model.factors import Factors, fit_factors
 from bica.model.gaps import gaussian_completion
+from bica.model.noise import group_scale, is_unequal, noise_groups
 
-# Channels whose sds differ by this factor, with none between, are taken to be in other units.
-_UNIT_GAP = 30
 _MOST_ROWS = 60_000
 _ROWS_PER_SOURCE = 60
 
@@ -49,8 +48,6 @@ class PilotFitter:
     def __init__(
         self, values: np.ndarray, block: np.ndarray, noise: str, rng: np.random.Generator
     ) -> None:
-        if noise not in ("auto", "shared", "channel"):
-            raise ValueError(f"noise must be 'auto', 'shared' or 'channel', not {noise!r}.")
         self.block, self.noise, self.rng = block, noise, rng
         self.missing = np.isnan(values).sum(axis=1)
         self.completed, self.centre, self.covariance = gaussian_completion(values)
@@ -58,15 +55,16 @@ class PilotFitter:
         self.correlation = self.covariance / np.outer(self.scale, self.scale)
 
     def noise_groups(self, sources: int) -> np.ndarray:
-        """For each channel, the number of the noise sd that it uses."""
-        scale, channels = self.scale, len(self.scale)
-        if self.noise == "channel" or (self.noise == "auto" and channels > max(sources, 2)):
-            return np.arange(channels)
-        groups = np.zeros(channels, dtype=int)
-        if self.noise == "auto":
-            order = np.argsort(scale)
-            groups[order[1:]] = np.cumsum(scale[order][1:] > _UNIT_GAP * scale[order][:-1])
-        return groups
+        return noise_groups(self.noise, self.scale, sources)
+
+    def tested_groups(self, pilot: Pilot, rows: Rows) -> np.ndarray:
+        """`noise_groups`, unless the choice is automatic and those rows speak against them."""
+        m, n = pilot.unmixing.shape
+        groups = self.noise_groups(m)
+        if self.noise != "auto" or m < n:
+            return groups
+        sources = pilot.sources(self.completed[self.fullest(m, rows)])
+        return np.arange(n) if is_unequal(sources, pilot.unmixing, groups) else groups
 
     def factors(self, sources: int) -> Factors:
         return fit_factors(self.covariance, sources, self.noise_groups(sources))
@@ -132,11 +130,6 @@ class PilotFitter:
             sd = np.sqrt(np.diag(covariance))
             least = np.minimum(least, np.abs(covariance / sd / sd[:, None])[:m, m:].max(axis=1))
         return least
-
-
-def group_scale(scale: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The least of `scale` in each noise group: noise cannot exceed the quietest channel's sd."""
-    return np.array([scale[groups == group].min() for group in range(groups.max() + 1)])
 
 
 def _gains(sources: np.ndarray, block: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bica.model.lu import complete_pivots, lu_logp, lu_random
-from bica.model.pilot import Pilot, group_scale
+from bica.model.noise import group_scale
+from bica.model.pilot import Pilot
 from bica.model.settings import Hyperparameters
 
 # A user's prior: given a name and the shape (sources, channels), it makes a PyMC distribution.

@@ -1,7 +1,8 @@
 """Gives every draw's sources the same order and signs."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+
+from bica.identify import matching_order
 
 _BY_SOURCE = {"A", "A_raw", "theta", "knots", "bandwidth", "smoothing"} | {
     f"block_{name}" for name in ("theta", "knots", "bandwidth", "tilt", "log_scale", "variance")
@@ -21,8 +22,8 @@ def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndar
     gain = gains(draws["A"], reference, noise_sd)
     in_place = np.einsum("...jj->...j", gain) >= np.abs(gain).max(axis=-1)
     for at in zip(*np.nonzero(~in_place.all(axis=-1)), strict=True):
-        places, order = linear_sum_assignment(np.abs(gain[at].T), maximize=True)
-        flipped = gain[at][order, places] < 0
+        order, signs = matching_order(gain[at])
+        flipped = signs < 0
         for name in draws.keys() & _BY_SOURCE:
             # A view with the source axis first; it follows the block axis where there is one.
             view = draws[name][at]

@@ -88,17 +88,14 @@ def condition(draw: Draws, rows: Rows) -> Conditional:
     gaussian_covariance = root @ root.swapaxes(1, 2)
     scaled = np.where(rows.observed, (rows.values - draw.offset) / draw.sigma, 0.0)
 
-    # A product for each row, so that rounding does not depend on the other rows.
-    start = scaled[:, None, :] @ gain[rows.pattern]
-    residual = rows.observed * (scaled - (start @ loadings)[:, 0])
+    start = scaled @ gain[0] if len(gain) == 1 else (scaled[:, None] @ gain[rows.pattern])[:, 0]
+    residual = rows.observed * (scaled - start @ loadings)
     log_determinant = np.log(np.abs(np.diagonal(root, axis1=1, axis2=2))).sum(axis=1)
     log_scale = (rows.patterns * np.log(np.sqrt(2 * np.pi) * draw.sigma)).sum(axis=1)
     log_start = (log_determinant - log_scale)[rows.pattern] - 0.5 * (residual**2).sum(axis=1)
 
-    count, m = len(start), len(loadings)
-    starts = np.concatenate([gaussian_covariance[rows.pattern], start], axis=1)
-    states, mean, log_ratio = np.empty((count, m + 7, m)), np.empty((count, m)), np.empty(count)
-    propagate(draw.densities, starts, states, mean, log_ratio)
+    m = len(loadings)
+    states, mean, log_ratio = propagate(draw.densities, gaussian_covariance, rows.pattern, start)
     return Conditional(
         mean, log_start + log_ratio, states[:, :m], states[:, m : m + 3], gaussian_covariance
     )

@@ -58,6 +58,11 @@ class Convergence:
         return ((self.rhat["A"] <= rhat) & (self.ess["A"] >= ess)).all("channel").to_numpy()
 
 
+def first_round(entries: int) -> int:
+    """The fewest draws in a chain with which that many entries of A often meet their goals."""
+    return 150 if entries > _MANY else 400
+
+
 def assess(posterior: xr.Dataset, diverging: np.ndarray, near_gaussian: list[int]) -> Convergence:
     draws = posterior[["A", "sigma"]]
     # ArviZ takes a range below 1e-15 for a constant, whatever the units, and calls it perfect.

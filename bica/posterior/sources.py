@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, ndtri
 
 from bica.posterior.conditional import Draws, Rows, condition, gaussian_filter
-from bica.posterior.propagation import mixture_intervals
+from bica.posterior.quantiles import mixture_intervals
 
 LINEAR_DRAWS = 200
 CHUNK_CELLS = 2**21

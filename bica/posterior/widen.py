@@ -15,10 +15,11 @@ def widen(draws: dict[str, np.ndarray], basis: np.ndarray, inflation: Inflation)
     `basis` (coordinate, channel) is the one in which `inflation` was measured.
     """
     inverse = np.linalg.inv(basis)
-    for name, factors in [("A", inflation.mixing), ("mean", inflation.mean)]:
+    by_name = {"A": inflation.mixing, "mean": inflation.mean}
+    for name in draws.keys() & by_name:
         deviations = (draws[name] - draws[name].mean(axis=(0, 1))) @ inverse
         room = _WIDEST_SD / deviations.std(axis=(0, 1)).clip(1e-12)
-        draws[name] += deviations * (np.minimum(np.sqrt(factors), room).clip(1) - 1) @ basis
+        draws[name] += deviations * (np.minimum(np.sqrt(by_name[name]), room).clip(1) - 1) @ basis
     for name in draws.keys() & {"sigma", "group_sigma"}:
         middle = np.median(draws[name], axis=(0, 1))
         draws[name][:] = middle * (draws[name] / middle) ** inflation.typical**0.5

@@ -6,21 +6,29 @@ from typing import NamedTuple
 import numpy as np
 
 from bica.sampler import curvature
-from bica.sampler.imputation import Imputer
+from bica.sampler.imputation import NO_CELLS, fit_cells
 from bica.sampler.moves import STATISTICS, Pace, evaluate_batch, run_sweeps
 from bica.sampler.problem import Problem
+from bica.sampler.rows import update_cross
 from bica.sampler.tables import table_resolution
-from bica.sampler.tiles import Layout, update_cross
+from bica.sampler.target import raw_parameters
+from bica.sampler.tiles import Layout
 
 _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
 # Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
 _MOST_LEAPS = 48
-_DURATION = 2.2  # a third of a standard normal coordinate's period
-_LARGE_DURATION = 1.45  # a quarter: more would leave the squares of A's entries correlated
-_TURN = 1.8
+_LARGE = 1000  # coordinates
+# With many coordinates the step is limited by their summed energy errors, which this kick all but
+# cancels on a Gaussian (Blanes, Casas and Sanz-Serna 2014). With few, leapfrog is more stable.
+_KICK, _MOST_FOR_LEAPFROG = 0.4, 300
+_MOST_STRETCH = 3.0  # of a trajectory; a chain that is still drifting would ask for far more
+_DURATION = 2.4  # over a third of a standard normal coordinate's period
+_LARGE_DURATION = 1.55  # a quarter: more would leave the squares of A's entries correlated
+_TURN = 2.2
 _NEGLIGIBLE_COUPLING = 1e-4  # for each cell
 _SOFTNESS = 2.0
+_GROUPS_PER_COORDINATE = (4, 10)  # early and late in warm-up
 
 
 class Sweeps(NamedTuple):
@@ -32,7 +40,7 @@ class Sweeps(NamedTuple):
 
 
 def default_tune(problem: Problem) -> int:
-    return 150 if problem.size < 1000 else 60
+    return 150 if problem.size <= _LARGE else 40
 
 
 class Chain:
@@ -45,16 +53,14 @@ class Chain:
         )
         self.target = problem.target._replace(softness=np.full(m, count**-0.5))
         self.position = problem.position(problem.start, problem.prior.start, self.target.softness)
-        self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, turn=0.0, gain=0.0)
+        kick = 0.5 if problem.size <= _MOST_FOR_LEAPFROG else _KICK
+        self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, 0.0, kick, gain=0.0)
         self.blocks = curvature.coordinate_blocks(problem)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in self.blocks]
         self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)
         self._resolve_tables(self.position, np.zeros((1, m)))
-        self.imputer = None
-        if problem.gaps is not None:
-            self.imputer = Imputer(problem.gaps, self.target.basis, self.rows, self.layout)
-            self.imputer.fit(*problem.raw_parameters(self.position))
-            self.imputer.place(self.imputer.propose(rng, afresh=True))
+        self.cells = NO_CELLS
+        self._fit_cells(self.position)
 
     def evaluate(self) -> tuple[float, np.ndarray]:
         """The log density and its gradient here. Also brings the rows' outputs up to date."""
@@ -66,15 +72,8 @@ class Chain:
     def sweep(self, count: int, pace: Pace | None = None, totals: np.ndarray = _NO_TALLY) -> Sweeps:
         widths = (self.problem.size, self.problem.draw_size, len(STATISTICS))
         result = Sweeps(*(np.empty((count, width)) for width in widths))
-        state = (self.position, self.target, self.rows, self.problem.prior.function, self.mass)
-        if self.imputer is None:
-            run_sweeps(*state, pace or self.pace, self.rng, *result, totals)
-            return result
-        for at in range(count):
-            self._impute(self.imputer)
-            run_sweeps(
-                *state, pace or self.pace, self.rng, *(x[at : at + 1] for x in result), totals
-            )
+        state = (self.position, self.target, self.rows, self.cells, self.problem.prior.function)
+        run_sweeps(*state, self.mass, pace or self.pace, self.rng, *result, totals)
         return result
 
     def draw_sources(
@@ -112,9 +111,20 @@ class Chain:
                 done += count
                 yield count
         if count := sweeps - done:
-            steps = self.sweep(count, self.pace._replace(gain=0.15)).statistics[count // 3 :]
-            self.pace.steps[0] = np.exp(np.log(steps[:, [*STATISTICS].index("step_size")]).mean())
+            self._settle_step(count)
             yield count
+
+    def retune(self, sweeps: int) -> Iterator[int]:
+        """Adapt again, more cautiously, where the chain is now."""
+        self.pace = self.pace._replace(acceptance=(1 + self.pace.acceptance) / 2)
+        self._adapt(sweeps // 2, self.pace._replace(gain=0.3), memory=0.3)
+        yield sweeps // 2
+        self._settle_step(sweeps - sweeps // 2)
+        yield sweeps - sweeps // 2
+
+    def _settle_step(self, count: int) -> None:
+        self.sweep(count // 2, self.pace._replace(gain=0.25))
+        self.sweep(count - count // 2, self.pace._replace(gain=0.08))
 
     def _disperse(self) -> None:
         """Start about two posterior sds from the pilot."""
@@ -133,14 +143,11 @@ class Chain:
         if not np.isfinite(self.evaluate()[0]):  # outside a user's prior
             self.position = start
 
-    def _impute(self, imputer: Imputer) -> None:
-        parameters, current = self.problem.raw_parameters(self.position), imputer.x
-        self.evaluate()
-        hurdles = imputer.log_ratios(*parameters) - self.rng.exponential(size=len(current))
-        imputer.place(imputer.propose(self.rng))
-        self.evaluate()
-        accepted = imputer.log_ratios(*parameters) > hurdles
-        imputer.place(np.where(accepted[:, None], imputer.x, current))
+    def _fit_cells(self, position: np.ndarray) -> None:
+        if gaps := self.problem.gaps:
+            raw, _, psi = raw_parameters(position, self.target)
+            stand_in = raw[-1], raw[:-1].T @ raw[:-1] + np.diag(psi)
+            self.cells = fit_cells(gaps, self.layout, self.rows, self.target.basis, *stand_in)
 
     def _adapt(self, count: int, pace: Pace, memory: float) -> None:
         """Sweep, then refit the guide, the tables, the mass matrix and the pace to those sweeps."""
@@ -153,35 +160,47 @@ class Chain:
         )
         self._fit_guide(totals / count)
         self._resolve_tables(positions[-1], smoothing)
-        if self.imputer is not None:
-            self.imputer.fit(*problem.raw_parameters(positions.mean(axis=0)))
+        self._fit_cells(positions.mean(axis=0))
         if self.target.standardize:
             # The standard error of a variance of V, which is how finely the data measure t.
             V = self.target.densities.shares @ self.rows.guide_variance
             softness = _SOFTNESS * V * (2 / problem.count) ** 0.5
             self.target = self.target._replace(softness=softness)
-            problem.set_smoothing(positions, smoothing, softness)
+            for position, value in zip(positions, smoothing, strict=True):
+                problem.set_smoothing(position, value, softness)
             self.position = positions[-1].copy()
         self.sweep(2, pace._replace(most_leaps=0))  # u has a new meaning under a new guide
 
         arguments = (problem, self.target, self.rows, self.blocks, positions)
-        parts = (curvature.fisher_information(*arguments), curvature.prior_curvature(*arguments))
+        precision = _GROUPS_PER_COORDINATE[memory > 0]
+        parts = (
+            curvature.fisher_information(*arguments, precision, self.rng),
+            curvature.prior_curvature(*arguments),
+        )
         self.curvatures = [
             memory * old + (1 - memory) * (fisher + prior)
             for old, fisher, prior in zip(self.curvatures, *parts, strict=True)
         ]
         self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)
+        self._fit_pace(positions)
 
-        # A trajectory must cross the posterior of A and sigma, which may be wider than the
-        # curvature suggests. Leapfrog's error in u grows as the fourth power of u's speed.
+    def _fit_pace(self, positions: np.ndarray) -> None:
+        """A trajectory must cross the posterior of A and sigma, which may be wider than the
+        curvature suggests. The integrator's error in u grows as the fourth power of u's speed."""
+        problem, rows = self.problem, self.rows
         variances = curvature.mass_variances(self.mass, problem.size)
-        widths = [np.mean(positions[:, index[x]].var(axis=0) / variances[index[x]]) for x in "Zs"]
-        coupling = float(((self.rows.L[self.rows.blocks] @ self.rows.slopes) ** 2).sum())
-        large = problem.size > 1000
-        duration = (_LARGE_DURATION if large else _DURATION) * float(max(1, *widths)) ** 0.5
+        mixing, noise = (
+            positions[:, at].var(axis=0) / variances[at] for at in map(problem.index.get, "Zs")
+        )
+        coupling = float(((rows.L[rows.blocks] @ rows.slopes) ** 2).sum())
+        large = problem.size > _LARGE
         still = large and coupling < _NEGLIGIBLE_COUPLING * problem.count * problem.sources
-        turn = 0.0 if still else min(1.0, _TURN * max(coupling, 1) ** -0.25)
-        self.pace = self.pace._replace(duration=duration, turn=turn)
+        width = max(mixing.mean(), 0 if still else noise.mean())
+        stretch = float(np.clip(width**0.5, 1, _MOST_STRETCH))
+        self.pace = self.pace._replace(
+            duration=(_LARGE_DURATION if large else _DURATION) * stretch,
+            turn=0.0 if still else min(1.0, _TURN * max(coupling, 1) ** -0.25),
+        )
 
     def _fit_guide(self, means: np.ndarray) -> None:
         """Choose V and a so that, on average, a row's log weight has no slope or curvature in v."""

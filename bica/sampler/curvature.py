@@ -3,15 +3,15 @@
 import numpy as np
 
 from bica.sampler.dynamics import Mass
-from bica.sampler.likelihood import Rows
 from bica.sampler.moves import evaluate_batch
 from bica.sampler.problem import Problem
+from bica.sampler.rows import Rows
 from bica.sampler.target import Target
 from bica.sampler.tiles import no_rows, row_groups
 
 _LARGEST_DENSE = 300
 _GROUPS = 64
-_SAMPLES_PER_COORDINATE = 4
+_MOST_DEALS = 6
 _KNEE_CURVATURE = 3  # of a sparse Dirichlet at r = 0, times knee^2
 
 
@@ -44,20 +44,31 @@ def _by_block(problem: Problem) -> np.ndarray:
 
 
 def fisher_information(
-    problem: Problem, target: Target, rows: Rows, blocks: list[np.ndarray], positions: np.ndarray
+    problem: Problem,
+    target: Target,
+    rows: Rows,
+    blocks: list[np.ndarray],
+    positions: np.ndarray,
+    precision: float,
+    rng: np.random.Generator,
 ) -> list[np.ndarray]:
-    """The likelihood's curvature, from the scatter of its gradient between groups of rows."""
-    groups = row_groups(rows, _GROUPS)
-    count = len(groups.cross) // len(rows.cross)
-    wanted = _SAMPLES_PER_COORDINATE * max(block.shape[1] for block in blocks)
-    chosen = positions[np.linspace(len(positions) - 1, 0, int(wanted // count) + 1).astype(int)]
-    deviations = []
-    for position in chosen:
-        repeated = np.tile(position, (count, 1))
+    """The likelihood's curvature, from the scatter of its gradient between groups of rows.
+
+    There are `precision` groups for each coordinate of the largest block, in a few deals of the
+    rows. The same groups at nearby positions would only repeat each other.
+    """
+    wanted = precision * max(block.shape[1] for block in blocks)
+    deals = int(np.clip(wanted // _GROUPS, 1, _MOST_DEALS))
+    deviations, rows_seen = [], 0
+    while sum(map(len, deviations)) < wanted - deals and len(deviations) < 10 * _MOST_DEALS:
+        groups = row_groups(rows, int(wanted / deals), rng)
+        position = positions[-1 - len(deviations) * len(positions) // deals % len(positions)]
+        repeated = np.tile(position, (len(groups.cross) // len(rows.cross), 1))
         _, gradients = evaluate_batch(repeated, target, groups, problem.prior.function)
         deviations.append(gradients - gradients.mean(axis=0))  # the prior's part cancels
+        rows_seen += groups.counts.sum()
     scores = np.vstack(deviations).T
-    weight = rows.counts.sum() / groups.counts.sum() / len(chosen)
+    weight = rows.counts.sum() / rows_seen
     return [weight * scores[block] @ scores[block].swapaxes(1, 2) for block in blocks]
 
 

@@ -1,66 +1,153 @@
-"""Missing cells, as part of a chain's state."""
+"""Metropolis on each row's missing cells, given u and the parameters.
+
+Proposals leave a Gaussian stand-in invariant: the one for Gaussian sources, at parameters fixed
+during warm-up. Only the sources' departure from that decides acceptance.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from bica.model.gaps import Gaps
-from bica.sampler.likelihood import Rows
+from bica.sampler.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
+from bica.sampler.rows import Rows, update_cross
+from bica.sampler.target import Target, raw_parameters
 from bica.sampler.tiles import Layout
 
 
-class Imputer:
-    """Metropolis on each row's missing cells, given u and the parameters.
+class Cells(NamedTuple):
+    """One entry for each row with gaps. Its missing cells are the stand-in's mean plus root z."""
 
-    Proposals leave a Gaussian stand-in invariant: the one for Gaussian sources, at parameters
-    fixed during warm-up. Only the sources' departure from that decides acceptance.
-    """
+    places: Integers  # (row, [tile, place in it, number of cells])
+    channels: Integers  # (row, cell)
+    roots: Floats  # (row, cell, cell), lower triangular
+    z: Floats  # (row, cell)
+    centres: Singles  # (row, coordinate): the row at z = 0, as the tiles hold it
+    inverse_basis: Floats
 
-    def __init__(self, gaps: Gaps, basis: np.ndarray, rows: Rows, layout: Layout) -> None:
-        self.gaps, self.basis, self.rows = gaps, basis, rows
-        self.inverse_basis = np.linalg.inv(basis)
-        self.tile, self.within = layout.tile[gaps.rows], layout.within[gaps.rows]
-        block = rows.blocks[self.tile]
-        self.members = [np.flatnonzero(block == at) for at in range(len(rows.cross))]
-        self.x = rows.tiles[self.tile, : len(basis), self.within] @ basis
 
-    def fit(self, B: np.ndarray, offset: np.ndarray, psi: np.ndarray) -> None:
-        self.offset, self.precision = offset, np.linalg.inv(B.T @ B + np.diag(psi))
-        shift, covariance = self.gaps.conditional(self.x - offset, self.precision)
-        self.centres, self.roots = (
-            offset[self.gaps.channels] + shift,
-            np.linalg.cholesky(covariance),
-        )
+NO_CELLS = Cells(
+    *np.zeros((2, 0, 0), np.int64),
+    roots=np.zeros((0, 0, 0)),
+    z=np.zeros((0, 0)),
+    centres=np.zeros((0, 0), np.float32),
+    inverse_basis=np.zeros((0, 0)),
+)
 
-    def propose(self, rng: np.random.Generator, afresh: bool = False) -> np.ndarray:
-        noise = np.einsum("rij,rj->ri", self.roots, rng.standard_normal(self.centres.shape))
+
+def fit_cells(
+    gaps: Gaps, layout: Layout, rows: Rows, basis: Floats, mean: Floats, covariance: Floats
+) -> Cells:
+    """The cells' present values, under the stand-in N(mean, covariance)."""
+    tile, within = layout.tile[gaps.rows], layout.within[gaps.rows]
+    x, inverse_basis = rows.tiles[tile, : len(basis), within] @ basis, np.linalg.inv(basis)
+    shift, spread = gaps.conditional(x - mean, np.linalg.inv(covariance))
+    centres, roots = mean[gaps.channels] + shift, np.linalg.cholesky(spread)
+    deviations = (gaps.gathered(x) - centres) * gaps.real
+    return Cells(
+        places=np.column_stack([tile, within, gaps.real.sum(axis=1)]),
+        channels=np.ascontiguousarray(gaps.channels),
+        roots=roots,
+        z=np.linalg.solve(roots, deviations[:, :, None])[:, :, 0].copy(),
+        centres=(gaps.filled(x, centres) @ inverse_basis).astype(np.float32),
+        inverse_basis=inverse_basis,
+    )
+
+
+@kernel
+def propose_cells(
+    cells: Cells,
+    rows: Rows,
+    position: Floats,
+    target: Target,
+    rng: np.random.Generator,
+    log_weights: Floats,
+) -> tuple[Floats, Floats]:
+    """Put a proposal in the tiles. Returns its z, and the log weight that each row must beat."""
+    precisions, pulls = _gaussian_factor(rows, position, target)
+    proposal, hurdles = np.empty(cells.z.shape), np.empty(len(cells.z))
+    move = np.empty(cells.z.shape[1])
+    for row in range(len(hurdles)):
+        tile, t, count = cells.places[row, 0], cells.places[row, 1], cells.places[row, 2]
+        block = rows.blocks[tile]
         # Half the rows are proposed afresh. Short steps serve those that sit in a sharp mode.
-        step = 1.0 if afresh else np.minimum(np.exp(rng.uniform(-3, 3, (len(noise), 1))), 1)
-        current = self.gaps.gathered(self.x) - self.centres
-        return self.gaps.filled(
-            self.x, self.centres + np.sqrt(1 - step**2) * current + step * noise
-        )
+        step = min(math.exp(6 * rng.random() - 3), 1.0)
+        keep, hurdle = math.sqrt(1 - step * step), log_weights[tile, t] + math.log(rng.random())
+        for i in range(count):
+            proposal[row, i] = keep * cells.z[row, i] + step * rng.standard_normal()
+            hurdle += 0.5 * (cells.z[row, i] ** 2 - proposal[row, i] ** 2)
+            move[i] = 0
+            for k in range(i + 1):
+                move[i] += cells.roots[row, i, k] * (proposal[row, k] - cells.z[row, k])
+        for i in range(count):
+            channel, pull = cells.channels[row, i], 0.0
+            for c in range(pulls.shape[2]):
+                pull += pulls[block, channel, c] * rows.tiles[tile, c, t]
+            for k in range(count):
+                pull += 0.5 * precisions[block, channel, cells.channels[row, k]] * move[k]
+            hurdle += pull * move[i]
+        hurdles[row] = hurdle
+    _place(cells, rows, proposal)
+    return proposal, hurdles
 
-    def place(self, x: np.ndarray) -> None:
-        """Put these values in the tiles, and bring the cross-products up to date."""
-        tiles, cross = self.rows.tiles, self.rows.cross
-        before = tiles[self.tile, : cross.shape[1], self.within].astype(float)
-        after = before.copy()
-        after[:, : len(self.basis)] = (x @ self.inverse_basis).astype(np.float32)
-        tiles[self.tile, : cross.shape[1], self.within] = after
-        for block, members in enumerate(self.members):
-            new, old = after[members], before[members]
-            cross[block] += new.T @ new - old.T @ old
-        self.x = x
 
-    def log_ratios(self, B: np.ndarray, offset: np.ndarray, psi: np.ndarray) -> np.ndarray:
-        """Each row's log density over the stand-in's, just after the likelihood was evaluated.
+@kernel
+def settle_cells(
+    cells: Cells, rows: Rows, proposal: Floats, hurdles: Floats, log_weights: Floats
+) -> None:
+    """Keep the proposals that passed, with their `log_weights`, and put back the rest."""
+    for row in range(len(hurdles)):
+        tile, t = cells.places[row, 0], cells.places[row, 1]
+        if rows.log_weights[tile, t] > hurdles[row]:
+            log_weights[tile, t] = rows.log_weights[tile, t]
+            for i in range(cells.places[row, 2]):
+                cells.z[row, i] = proposal[row, i]
+    _place(cells, rows, cells.z)
+    update_cross(rows)
 
-        The factors of p(x) outside the expectation are N(x; offset + a B, B'(V - lambda)B + Psi).
-        """
-        rows, m = self.rows, len(B)
-        guided = self.x - offset - rows.tiles[self.tile, -2 * m : -m, self.within] @ B
-        plain = self.x - self.offset
-        squares = -(plain @ self.precision) * plain
-        for V, members in zip(rows.guide_variance, self.members, strict=True):
-            precision = np.linalg.inv(B.T * (V - rows.moved) @ B + np.diag(psi))
-            squares[members] += (guided[members] @ precision) * guided[members]
-        return rows.log_weights[self.tile, self.within] - 0.5 * squares.sum(axis=1)
+
+@kernel
+def _place(cells: Cells, rows: Rows, z: Floats) -> None:
+    tiles, inverse_basis = rows.tiles, cells.inverse_basis
+    shift = np.empty(len(inverse_basis))
+    for row in range(len(z)):
+        for c in range(len(shift)):
+            shift[c] = cells.centres[row, c]
+        for i in range(cells.places[row, 2]):
+            deviation, channel = 0.0, cells.channels[row, i]
+            for k in range(i + 1):
+                deviation += cells.roots[row, i, k] * z[row, k]
+            for c in range(len(shift)):
+                shift[c] += deviation * inverse_basis[channel, c]
+        for c in range(len(shift)):
+            tiles[cells.places[row, 0], c, cells.places[row, 1]] = shift[c]
+
+
+@kernel
+def _gaussian_factor(rows: Rows, position: Floats, target: Target) -> tuple[Floats, Floats]:
+    """Outside the expectation, p(x) has the factor N(x; offset + a B, B'(V - lambda)B + Psi).
+
+    Returns each block's precision, and the map from [x, 1, a] to precision times deviation.
+    """
+    raw, _, psi = raw_parameters(position, target)
+    (blocks, m), n = rows.guide_variance.shape, len(psi)
+    to_deviation, weighted = np.empty((n, n + 1 + m)), np.empty((n, m))
+    for i in range(n):
+        for c in range(n):
+            to_deviation[i, c] = target.basis[c, i]
+        to_deviation[i, n] = -raw[m, i]
+        for j in range(m):
+            to_deviation[i, n + 1 + j] = -raw[j, i]
+    precisions, pulls = np.zeros((blocks, n, n)), np.empty((blocks, n, n + 1 + m))
+    for block in range(blocks):
+        for i in range(n):
+            for j in range(m):
+                weighted[i, j] = raw[j, i] * (rows.guide_variance[block, j] - rows.moved[j])
+        covariance = product(weighted, raw[:m])
+        for i in range(n):
+            covariance[i, i] += psi[i]
+        precision = invert(covariance)[0]
+        np.dot(precision, to_deviation, pulls[block])
+        add_corner(precisions[block], precision)
+    return precisions, pulls

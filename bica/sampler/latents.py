@@ -4,26 +4,28 @@ import math
 
 import numpy as np
 
-from bica.sampler.likelihood import Rows
 from bica.sampler.matrices import Floats, Singles, kernel
+from bica.sampler.rows import Rows
 
 
 @kernel
 def propose_latents(
     rows: Rows, keep: float, step: float, rng: np.random.Generator, old: Singles, hurdles: Floats
 ) -> None:
-    """Replace u by keep * u + step * noise, and set the log weight that each row must beat."""
+    """Replace u by keep * u + step * noise, and set the log weight that each row must beat.
+
+    Either keep is 1, or keep^2 + step^2 is.
+    """
     tiles, m = rows.tiles, rows.shifts.shape[1]
     first = tiles.shape[1] - m
-    # The proposal is reversible for N(0, step^2 / (1 - keep^2)); this is the rest of u's prior.
-    excess = 0.5 * (1 - (1 - keep * keep) / (step * step))
+    excess = 0.5 if keep == 1 else 0.0  # u's prior, for the one proposal that does not keep it
     for tile in range(len(tiles)):
         for t in range(rows.counts[tile]):
             hurdles[tile, t] += math.log(rng.random())
         for j in range(m):
             for t in range(rows.counts[tile]):
                 before = tiles[tile, first + j, t]
-                after = keep * before + step * rng.standard_normal()
+                after = keep * before + (step * rng.standard_normal() if step else 0.0)
                 old[tile, j, t], tiles[tile, first + j, t] = before, after
                 hurdles[tile, t] += excess * (after * after - before * before)
 
@@ -53,7 +55,9 @@ def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> flo
     """
     m, width = momenta.shape[1:]
     force = np.empty((m, width), np.float32)
-    push, cosine, sine = np.float32(kick), np.float32(math.cos(angle)), np.float32(math.sin(angle))
+    # A rotation as three shears. By a rounded sine and cosine it would also rescale every u.
+    push, shear = np.float32(kick), np.float32(math.tan(angle / 2))
+    sine = np.float32(2 * shear / (1 + shear * shear))
     energy = 0.0
     for tile in range(len(momenta)):
         np.dot(rows.L[rows.blocks[tile]], rows.slopes[tile], force)
@@ -63,7 +67,9 @@ def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> flo
             for t in range(width):
                 pushed = p[t] + push * force[j, t]
                 squares += u[t] * u[t] + pushed * pushed
-                u[t], p[t] = cosine * u[t] + sine * pushed, cosine * pushed - sine * u[t]
+                halfway = u[t] + shear * pushed
+                pushed -= sine * halfway
+                u[t], p[t] = halfway + shear * pushed, pushed
             energy += 0.5 * float(squares)
     return energy
 

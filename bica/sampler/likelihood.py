@@ -16,41 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import (
-    Floats,
-    Integers,
-    Singles,
-    add_corner,
-    cholesky,
-    invert,
-    kernel,
-    product,
-    transposed,
-)
-from bica.sampler.tables import MANTISSA_BITS, build_table, single, table_gradient, table_key
+from bica.sampler.matrices import Floats, add_corner, cholesky, invert, kernel, product, transposed
+from bica.sampler.rows import Rows, weigh_rows
 
 # Moving all of the smallest eigenvalue into lambda would leave R singular.
 _SHARE_MOVED = 0.98
-# A key this large is 2^20 cores from the origin: only a diverging trajectory gets there.
-_LARGEST_KEY = 20 << MANTISSA_BITS
-
-
-class Rows(NamedTuple):
-    """The data and the chain's state for each row, block by block, in tiles that fit the cache."""
-
-    tiles: Singles  # (tile, [x in the pilot's basis, 1, a, u], row)
-    counts: Integers  # rows in each tile; the rest is zero padding
-    blocks: Integers  # of each tile
-    first_tiles: Integers  # of each block, then the number of tiles
-    cross: Floats  # (block, ...): cross-products of [x, 1, a]
-    guide_variance: Floats  # (block, source): V
-    core: Floats  # (block, source): the tables' resolution
-    bits: Integers
-    shifts: Singles  # output (tile, source, row): v - a
-    slopes: Singles  # output, likewise: the slope of the log weight in v
-    L: Singles  # output (block, source, source)
-    moved: Floats  # output: lambda
-    log_weights: Floats  # output (tile, row): log prod_j g_j(v_j) / N(v_j; a_j, V_j)
 
 
 class Noise(NamedTuple):
@@ -100,94 +70,6 @@ def source_noise(B: Floats, psi: Floats) -> Noise:
 
 
 @kernel
-def _apply_map(tiles: Singles, shift_map: Floats, shifts: Singles) -> None:
-    """Set `shifts` to the tiles' rows times `shift_map`."""
-    columns, m = shift_map.shape
-    factors = np.empty((m, columns), single)
-    for c in range(columns):
-        for j in range(m):
-            factors[j, c] = shift_map[c, j]
-    for tile in range(len(tiles)):
-        np.dot(factors, tiles[tile], shifts[tile])
-
-
-@kernel
-def _map_gradient(tiles: Singles, slopes: Singles) -> Floats:
-    """The tiles' cross-products with the slopes."""
-    columns, m = tiles.shape[1], slopes.shape[1]
-    total = np.zeros((columns, m))
-    part = np.empty((columns, m), single)
-    for tile in range(len(tiles)):
-        if m > 4:
-            np.dot(tiles[tile], slopes[tile].T, part)
-        else:
-            for c in range(columns):
-                for j in range(m):
-                    inner = single(0)
-                    for t in range(tiles.shape[2]):
-                        inner += tiles[tile, c, t] * slopes[tile, j, t]
-                    part[c, j] = inner
-        for c in range(columns):
-            for j in range(m):
-                total[c, j] += part[c, j]
-    return total
-
-
-@kernel
-def _weigh_source(rows: Rows, block: int, j: int, mixture: Floats, d_mixture: Floats) -> bool:
-    """Add source j's factor to the rows' log weights, and fill in its slopes.
-
-    `mixture` is (3, knot): log weights, means and variances. Returns False on divergence.
-    """
-    start, stop = rows.first_tiles[block], rows.first_tiles[block + 1]
-    tiles, counts, shifts = rows.tiles[start:stop], rows.counts[start:stop], rows.shifts[start:stop]
-    slopes, log_weights = rows.slopes[start:stop], rows.log_weights[start:stop]
-    guide = tiles.shape[1] - 2 * shifts.shape[1] + j
-    core, shift = rows.core[block, j], MANTISSA_BITS - rows.bits[block, j]
-    inverse_core = single(1 / core)
-    lowest, highest = np.int32(0), np.int32(0)
-    for tile in range(len(tiles)):
-        for t in range(counts[tile]):
-            key = table_key(tiles[tile, guide, t] + shifts[tile, j, t], inverse_core)
-            lowest, highest = min(lowest, key), max(highest, key)
-    if lowest < -_LARGEST_KEY or highest > _LARGEST_KEY:
-        return False
-    first_bin = lowest >> shift
-    bins = (highest >> shift) - first_bin + 1
-    widened = np.empty(mixture.shape[1])
-    for k in range(len(widened)):
-        widened[k] = mixture[2, k] + rows.moved[j]
-    table = build_table(mixture[0], mixture[1], widened, first_bin, bins, core, shift)
-
-    cubics, inverse_widths = table.cubics, table.inverse_widths
-    moments = np.zeros((bins, 4))
-    keys = np.empty(tiles.shape[2], np.int32)
-    mask, unit = (1 << shift) - 1, 1 / (1 << shift)
-    precision = 1 / rows.guide_variance[block, j]
-    for tile in range(len(tiles)):
-        for t in range(counts[tile]):
-            keys[t] = table_key(tiles[tile, guide, t] + shifts[tile, j, t], inverse_core)
-        for t in range(counts[tile]):
-            at = np.uint64((keys[t] >> shift) - first_bin)
-            place = (keys[t] & mask) * unit
-            square = place * place
-            c1, c2, c3 = cubics[at, 1], cubics[at, 2], cubics[at, 3] * place
-            pull = shifts[tile, j, t] * precision
-            value = cubics[at, 0] + c1 * place + (c2 + c3) * square
-            log_weights[tile, t] += value + 0.5 * pull * shifts[tile, j, t]
-            slopes[tile, j, t] = (c1 + (2 * c2 + 3 * c3) * place) * inverse_widths[at] + pull
-            moments[at, 0] += 1.0
-            moments[at, 1] += place
-            moments[at, 2] += square
-            moments[at, 3] += square * place
-    gradient = table_gradient(table, moments, mixture[1], widened)
-    for part in range(3):
-        for k in range(mixture.shape[1]):
-            d_mixture[part, k] = gradient[part, k]
-    return True
-
-
-@kernel
 def source_terms(
     rows: Rows, block: int, noise: Noise, y_map: Floats, mixtures: Floats, d_mixtures: Floats
 ) -> tuple[float, Floats, Floats]:
@@ -197,7 +79,6 @@ def source_terms(
     """
     observed, m = y_map.shape
     V, cross = rows.guide_variance[block], rows.cross[block]
-    start, stop = rows.first_tiles[block], rows.first_tiles[block + 1]
     count = cross[observed - 1, observed - 1]
     R = np.empty((m, m))
     total = np.empty((m, m))
@@ -225,18 +106,10 @@ def source_terms(
         for k in range(m):
             shift_map[observed + m + k, j] = rows.L[block, k, j] = root[j, k]
 
-    _apply_map(rows.tiles[start:stop], shift_map, rows.shifts[start:stop])
-    log_weights = rows.log_weights[start:stop].reshape(-1)
-    for t in range(len(log_weights)):
-        log_weights[t] = 0
-    value = -0.5 * count * log_determinant
+    value, d_shift_map = weigh_rows(rows, block, shift_map, mixtures, d_mixtures)
+    value -= 0.5 * count * log_determinant
     for j in range(m):
         value += 0.5 * count * math.log(V[j])
-        if not _weigh_source(rows, block, j, mixtures[j], d_mixtures[j]):
-            value = -math.inf
-    for t in range(len(log_weights)):
-        value += log_weights[t]
-    d_shift_map = _map_gradient(rows.tiles[start:stop], rows.slopes[start:stop])
 
     e_transposed = transposed(e_map)
     crossed = product(cross, e_map)

@@ -18,6 +18,7 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 kernel = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
+inline_kernel = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)  # type: ignore[call-overload]
 entry_point = numba.njit(cache=True, nogil=True, **_OPTIONS)  # type: ignore[call-overload]
 
 

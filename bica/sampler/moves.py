@@ -1,4 +1,4 @@
-"""A sweep: Metropolis on each row's u, then Hamiltonian Monte Carlo on everything."""
+"""A sweep: Metropolis on each row's missing cells and u, then a Hamiltonian trajectory."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bica.sampler.dynamics import Mass, draw_momentum, drift, kinetic_energy
+from bica.sampler.imputation import Cells, propose_cells, settle_cells
 from bica.sampler.latents import copy_latents, propose_latents, settle_latents, tally, turn_latents
-from bica.sampler.likelihood import Rows
 from bica.sampler.matrices import Floats, Singles, entry_point
+from bica.sampler.rows import Rows
 from bica.sampler.target import LogPrior, State, Target, evaluate
 
 STATISTICS: dict[str, Any] = {
@@ -21,11 +22,11 @@ STATISTICS: dict[str, Any] = {
     "latent_acceptance_rate": np.float64,
 }
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
-_ACCEPTANCE = 0.8
 # Curvature in sigma grows with sigma, and a longer step would diverge in its upper tail.
-_LONGEST_STEP = 0.45
+_LONGEST_STEP = 0.48
 _LATENT_ACCEPTANCE = 0.4
-_WALK_EVERY = 4
+# The shares of sweeps that start with a random walk in u, and with that or a fresh proposal.
+_WALK_SHARE, _FRESH_SHARE = 0.15, 0.4
 
 
 class Pace(NamedTuple):
@@ -33,7 +34,9 @@ class Pace(NamedTuple):
     duration: float  # of a trajectory, on average
     most_leaps: int
     turn: float  # the angle through which u rotates in unit time; 0 holds u still
+    kick: float  # steps come in pairs, with kicks of (k, 2 - 2k, k) steps; leapfrog has k = 1/2
     gain: float  # of the adaptation; 0 once warm-up is over
+    acceptance: float = 0.8  # the adaptation's goal
 
 
 @entry_point
@@ -41,6 +44,7 @@ def run_sweeps(
     position: Floats,
     target: Target,
     rows: Rows,
+    cells: Cells,
     log_prior: LogPrior,
     mass: Mass,
     pace: Pace,
@@ -57,24 +61,38 @@ def run_sweeps(
     m, first = momenta.shape[1], np.int64(0)  # a literal 0 would compile `evaluate` once more
     state: State = evaluate(position, target, rows, first, log_prior)
     log_weights = rows.log_weights.copy()
+    stale, gaps = False, len(cells.z) > 0
     for sweep in range(len(draws)):
-        # A random walk now and then frees rows that lie between two modes of a source.
-        walk = rng.random() * _WALK_EVERY < 1
-        step = pace.steps[1] * (1 + 2 * rng.random()) if walk else pace.steps[1]
-        keep = 1.0 if walk else math.sqrt(1 - step * step)
-        propose_latents(rows, keep, step, rng, old_latents, log_weights)
-        evaluate(position, target, rows, first, log_prior)
-        moved = settle_latents(rows, old_latents, log_weights)
-        state = evaluate(position, target, rows, first, log_prior)
-        log_weights = rows.log_weights.copy()
+        if gaps:
+            if stale:
+                evaluate(position, target, rows, first, log_prior)
+            proposed, hurdles = propose_cells(cells, rows, position, target, rng, log_weights)
+            evaluate(position, target, rows, first, log_prior)
+            settle_cells(cells, rows, proposed, hurdles, log_weights)
+        moved, kind = math.nan, rng.random() * (1 if pace.most_leaps else _FRESH_SHARE)
+        refresh = kind < _FRESH_SHARE or not pace.turn
+        if refresh:
+            if kind < _WALK_SHARE:  # frees rows that lie between two modes of a source
+                keep, step = 1.0, pace.steps[1] * (1 + 2 * rng.random())
+            elif kind < _FRESH_SHARE:
+                keep, step = math.sqrt(1 - pace.steps[1] ** 2), pace.steps[1]
+            else:  # a reflection overrelaxes sigma, which a still u would hold back
+                keep, step = -1.0, 0.0
+            propose_latents(rows, keep, step, rng, old_latents, log_weights)
+            evaluate(position, target, rows, first, log_prior)
+            moved = settle_latents(rows, old_latents, log_weights)
+            if _WALK_SHARE <= kind < _FRESH_SHARE:
+                pace.steps[1] = min(1.0, step * math.exp(pace.gain * (moved - _LATENT_ACCEPTANCE)))
+        if refresh or gaps or stale:
+            state = evaluate(position, target, rows, first, log_prior)
+            log_weights = rows.log_weights.copy()
         if totals.size:
             tally(rows, totals)
-        if not walk:
-            pace.steps[1] = min(1.0, step * math.exp(pace.gain * (moved - _LATENT_ACCEPTANCE)))
 
-        step = pace.steps[0] * (0.7 + 0.6 * rng.random())
-        leaps = min(math.ceil(pace.duration / pace.steps[0]), pace.most_leaps)
-        leaps = math.ceil(leaps * (0.6 + 0.8 * rng.random()))
+        longest = pace.steps[0] * (0.8 + 0.5 * rng.random())
+        duration = min(pace.duration * (0.7 + 0.6 * rng.random()), pace.most_leaps * longest)
+        leaps = 2 * math.ceil(0.5 * duration / longest - 1e-9)
+        step = duration / max(leaps, 1)
         momentum = draw_momentum(mass, size, rng)
         energy = kinetic_energy(mass, momentum) - state.log_density
         trial, proposal = position.copy(), state
@@ -87,29 +105,31 @@ def run_sweeps(
                         momenta[tile, j, t] = rng.standard_normal()
             energy += turn_latents(rows, momenta, 0.0, 0.0)
         for leap in range(leaps):
+            kick = 2 - 2 * pace.kick if leap % 2 else pace.kick * (2 if leap else 1)
             if angle:
-                turn_latents(rows, momenta, angle if leap else 0.5 * angle, angle)
+                turn_latents(rows, momenta, kick * angle, angle)
             for i in range(size):
-                momentum[i] += 0.5 * step * proposal.gradient[i]
+                momentum[i] += kick * step * proposal.gradient[i]
             drift(mass, trial, momentum, step)
             proposal = evaluate(trial, target, rows, first, log_prior)
             if proposal.log_density == -math.inf:
                 break
-            for i in range(size):
-                momentum[i] += 0.5 * step * proposal.gradient[i]
+        for i in range(size if leaps else 0):
+            momentum[i] += pace.kick * step * proposal.gradient[i]
         error = kinetic_energy(mass, momentum) - proposal.log_density - energy
         if angle:
-            error += turn_latents(rows, momenta, 0.5 * angle, 0.0)
+            error += turn_latents(rows, momenta, pace.kick * angle, 0.0)
         diverging = not error < _DIVERGENCE
         acceptance = 0.0 if diverging else math.exp(-max(error, 0.0))
-        if rng.random() < acceptance:
+        stale = not rng.random() < acceptance  # the rows' outputs are then the proposal's
+        if not stale:
             state, energy, log_weights = proposal, energy + error, rows.log_weights.copy()
             for i in range(size):
                 position[i] = trial[i]
         elif angle:
             copy_latents(old_latents, rows.tiles, m)
         if leaps:
-            change = math.exp(pace.gain * (acceptance - _ACCEPTANCE))
+            change = math.exp(pace.gain * (acceptance - pace.acceptance))
             pace.steps[0] = min(pace.steps[0] * change, _LONGEST_STEP)
 
         for i in range(size):

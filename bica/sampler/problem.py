@@ -8,11 +8,11 @@ import pymc as pm
 from bica.model.build import Record, model_data, stored_pilot
 from bica.model.gaps import Gaps, gaussian_completion
 from bica.model.mixtures import SourceDensities, centred_exp, source_densities
-from bica.model.pilot import group_scale
+from bica.model.noise import group_scale
 from bica.sampler.builtin import builtin_prior
 from bica.sampler.mixtures import Densities
 from bica.sampler.prior import BY_BLOCK, compile_prior, core_variables
-from bica.sampler.target import Target
+from bica.sampler.target import Target, raw_parameters
 
 _KNEE = 1.2  # in units of 1 / sqrt(rows): the knee is at the weight of about one row
 
@@ -112,19 +112,12 @@ class Problem:
 
     def set_smoothing(self, position: np.ndarray, smoothing: Any, softness: np.ndarray) -> None:
         excess = smoothing + softness * np.log(-np.expm1(-smoothing / softness))
-        position[..., self.index["t"]] = self.source_noise(position) + excess
-
-    def raw_parameters(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """B, its offset and the noise variances, for positions along the last axis."""
-        target = self.target
-        B, offset = (position[..., self.index[name]] @ target.basis for name in "Zz")
-        sigma = (position[..., self.index["s"]] * target.noise_unit)[..., target.noise_group]
-        return B, offset, (sigma / target.scale) ** 2 + target.noise_floor
+        position[self.index["t"]] = self.source_noise(position) + excess
 
     def source_noise(self, position: np.ndarray) -> np.ndarray:
         """The diagonal of Q."""
-        B, _, psi = self.raw_parameters(position)
-        return np.einsum("...jj->...j", np.linalg.inv((B / psi[..., None, :]) @ B.swapaxes(-1, -2)))
+        raw, _, psi = raw_parameters(position, self.target)
+        return np.diag(np.linalg.inv(raw[:-1] / psi @ raw[:-1].T))
 
     def block_scales(self, position: np.ndarray) -> np.ndarray:
         if not self._by_block:

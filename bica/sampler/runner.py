@@ -1,18 +1,22 @@
 """Runs chains side by side in threads, which the kernels allow by releasing the GIL."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import numpy as np
+from rich.progress import Progress
 
 from bica.sampler.chain import Chain
+from bica.sampler.moves import STATISTICS
 from bica.sampler.problem import Problem
 
 # Work is counted in cells (rows times sources) visited by one gradient, plus a cost for each table.
 _TABLE_COST = 750
-_CHUNK_WORK = 10**7
+_CHUNK_WORK = 4 * 10**7
 _BUDGET_WORK = 8 * 10**8
 _LEAST_BUDGET_GRADIENTS = 8000
+_LEAST_ACCEPTANCE = 0.6
+_MOST_DIVERGENT = 0.005
 
 
 class Runner:
@@ -23,10 +27,11 @@ class Runner:
     """
 
     def __init__(
-        self, problem: Problem, seeds: np.ndarray, threads: int, report: Callable[[int], None]
+        self, problem: Problem, seeds: np.ndarray, threads: int, progress: Progress
     ) -> None:
         self.chains = [Chain(problem, np.random.default_rng(seed)) for seed in seeds]
-        self.threads, self.report = threads, report
+        self.threads, self.progress = threads, progress
+        self.tuned = 0  # sweeps of each chain that are not draws
         self._gradient_work = problem.sources * (
             problem.count + _TABLE_COST * (problem.block.max() + 1)
         )
@@ -54,7 +59,22 @@ class Runner:
         return int(np.clip(round(gradients / self._sweep_gradients(), -2), 200, 20_000))
 
     def warm_up(self, sweeps: int) -> None:
-        self._run([chain.warm_up(sweeps) for chain in self.chains])
+        self.tuned = sweeps
+        self._run([chain.warm_up(sweeps) for chain in self.chains], "Warming up", sweeps)
+
+    def struggling(self) -> bool:
+        """Whether some chain has left the region that it was tuned for."""
+        by_chain = dict(zip(STATISTICS, self.results()[1].mean(axis=1).T, strict=True))
+        return bool(
+            by_chain["acceptance_rate"].min() < _LEAST_ACCEPTANCE
+            or by_chain["diverging"].mean() > _MOST_DIVERGENT
+        )
+
+    def retune(self, sweeps: int) -> None:
+        """Adapt again, and count the draws so far as warm-up."""
+        self._run([chain.retune(sweeps) for chain in self.chains], "Tuning again", sweeps)
+        self.tuned += self.count + sweeps
+        self._chunks = [[] for _ in self.chains]
 
     def extend(self, total: int) -> None:
         size = int(np.ceil(_CHUNK_WORK / self._gradient_work / self._sweep_gradients()))
@@ -65,14 +85,16 @@ class Runner:
                 chunks.append(chain.sweep(count)[1:])
                 yield count
 
-        self._run([*map(job, self.chains, self._chunks)])
+        self._run([*map(job, self.chains, self._chunks)], f"Drawing up to {total:,}", counts.sum())
 
     def _sweep_gradients(self) -> float:
         paces = [chain.pace for chain in self.chains]
-        return float(np.mean([2 + min(p.duration / p.steps[0], p.most_leaps) for p in paces]))
+        return float(np.mean([1 + min(p.duration / p.steps[0], p.most_leaps) for p in paces]))
 
-    def _run(self, jobs: list[Iterator[int]]) -> None:
+    def _run(self, jobs: list[Iterator[int]], description: str, sweeps: int) -> None:
         """Advance the jobs in turn, so that an interrupt finds them about equally far on."""
+        task = self.progress.task_ids[0]
+        self.progress.update(task, description=description, completed=0, total=len(jobs) * sweeps)
         pool = ThreadPoolExecutor(self.threads)
         try:
             running = {pool.submit(next, job, 0): job for job in jobs}
@@ -80,7 +102,7 @@ class Runner:
                 for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                     job = running.pop(future)
                     if count := future.result():
-                        self.report(count)
+                        self.progress.advance(task, count)
                         running[pool.submit(next, job, 0)] = job
         finally:
             pool.shutdown(cancel_futures=True)

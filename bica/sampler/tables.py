@@ -6,13 +6,15 @@ its place in the bin are read straight from the bits of that number.
 """
 
 import math
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from bica.sampler.matrices import Floats, Singles, kernel
+from bica.sampler.matrices import Floats, Singles, inline_kernel, kernel
 
 single = np.float32
 MANTISSA_BITS = 23
@@ -24,8 +26,8 @@ class Table(NamedTuple):
     nodes: Singles
     slopes: Singles  # of the log density, at the nodes
     shares: Singles  # (knot, node): each kernel's share of the density
-    cubics: Floats  # (bin, 4): coefficients in the place within the bin
-    inverse_widths: Floats
+    cubics: Singles  # (bin, 8): the value's, then the slope's, coefficients in the place in the bin
+    moments: Floats  # (bin, 4): the sums of 1, t, t^2 and t^3 over the places t looked up so far
 
 
 def table_resolution(knots: Floats, widths: Floats, rows: int) -> tuple[Floats, Floats]:
@@ -52,7 +54,7 @@ def _reinterpret(_context: Any, value: Any) -> Any:
 
 
 @kernel
-def _exp(x: np.float32) -> np.float32:
+def fast_exp(x: np.float32) -> np.float32:
     """exp(x) for x <= 0, to float32 rounding. Unlike a call to libm, this vectorises."""
     x = max(x, single(-60))
     power = np.floor(x * single(1.4426950408889634) + single(0.5))
@@ -72,15 +74,13 @@ def table_key(value: np.float32, inverse_core: np.float32) -> np.int32:
 
 @kernel
 def build_table(
-    log_weights: Floats,
-    means: Floats,
-    variances: Floats,
-    first_bin: int,
-    bins: int,
-    core: float,
-    shift: int,
+    mixture: Floats, blur: float, first_bin: int, bins: int, core: float, shift: int
 ) -> Table:
-    """Tabulate log(sqrt(2 pi) density) by Hermite cubics."""
+    """Tabulate log(sqrt(2 pi) density) by Hermite cubics.
+
+    `mixture` has the rows (log weight, mean, variance), and `blur` is added to each variance.
+    """
+    log_weights, means, variances = mixture[0], mixture[1], mixture[2]
     count = (bins + 8) // 8 * 8  # whole vectors
     nodes = np.empty(count, single)
     for i in range(count):
@@ -95,16 +95,16 @@ def build_table(
     for i in range(count):
         peaks[i], totals[i], slopes[i] = -1e30, 0, 0
     for k in range(len(means)):
-        height = single(log_weights[k] - 0.5 * math.log(variances[k]))
-        mean, half_precision = single(means[k]), single(0.5 / variances[k])
+        height = single(log_weights[k] - 0.5 * math.log(variances[k] + blur))
+        mean, half_precision = single(means[k]), single(0.5 / (variances[k] + blur))
         for i in range(count):
             exponent = height - half_precision * (nodes[i] - mean) * (nodes[i] - mean)
             shares[k, i] = exponent
             peaks[i] = exponent if exponent > peaks[i] else peaks[i]
     for k in range(len(means)):
-        mean, precision = single(means[k]), single(1 / variances[k])
+        mean, precision = single(means[k]), single(1 / (variances[k] + blur))
         for i in range(count):
-            share = _exp(shares[k, i] - peaks[i])
+            share = fast_exp(shares[k, i] - peaks[i])
             shares[k, i] = share
             totals[i] += share
             slopes[i] += share * precision * (mean - nodes[i])
@@ -116,37 +116,61 @@ def build_table(
         for i in range(count):
             shares[k, i] *= totals[i]
 
-    cubics = np.empty((bins, 4))
-    inverse_widths = np.empty(bins)
+    cubics = np.empty((bins, 8), single)
     for i in range(bins):
         width = np.float64(nodes[i + 1]) - nodes[i]
         rise = np.float64(peaks[i + 1]) - peaks[i]
         left, right = width * slopes[i], width * slopes[i + 1]
-        cubics[i, 0], cubics[i, 1] = peaks[i], left
-        cubics[i, 2], cubics[i, 3] = 3 * rise - 2 * left - right, left + right - 2 * rise
-        inverse_widths[i] = 1 / width
-    return Table(first_bin, nodes, slopes, shares, cubics, inverse_widths)
+        bend, twist = 3 * rise - 2 * left - right, left + right - 2 * rise
+        cubics[i, 0], cubics[i, 1], cubics[i, 2], cubics[i, 3] = peaks[i], left, bend, twist
+        cubics[i, 4], cubics[i, 5], cubics[i, 6] = slopes[i], 2 * bend / width, 3 * twist / width
+    return Table(first_bin, nodes, slopes, shares, cubics, np.zeros((bins, 4)))
+
+
+@intrinsic
+def _add_powers(_context: Any, moments: Any, at: Any, place: Any) -> Any:
+    """moments[at] += (1, place, place^2, place^3) as one vector, which LLVM would not find."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        doubles, lanes = (ir.VectorType(kind, 4) for kind in (ir.DoubleType(), ir.IntType(32)))
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(builder.bitcast(data, doubles.as_pointer()), [arguments[1]])
+        both = builder.insert_element(doubles(4 * [1.0]), arguments[2], lanes.element(1))
+        factors = (lanes([0] * power + [1] * (4 - power)) for power in (1, 2, 3))
+        powers = reduce(builder.fmul, (builder.shuffle_vector(both, both, x) for x in factors))
+        builder.store(builder.fadd(builder.load(address, align=8), powers), address, align=8)
+
+    return types.void(moments, types.uint64, types.float64), generate
+
+
+@inline_kernel
+def look_up(cubics: Singles, moments: Floats, at: int, t: np.float32) -> tuple[Any, Any]:
+    """The value and slope at place t of a bin, which is counted in the moments."""
+    value = cubics[at, 0] + t * (cubics[at, 1] + t * (cubics[at, 2] + t * cubics[at, 3]))
+    slope = cubics[at, 4] + t * (cubics[at, 5] + t * cubics[at, 6])
+    _add_powers(moments, at, t)  # type: ignore[call-arg]
+    return value, slope
 
 
 @kernel
-def table_gradient(table: Table, moments: Floats, means: Floats, variances: Floats) -> Floats:
-    """The gradient of the rows' summed look-ups in (log weight, mean, variance) of each kernel.
-
-    `moments` holds each bin's sums of 1, t, t^2 and t^3, for t a row's place in the bin.
-    """
+def table_gradient(table: Table, mixture: Floats, blur: float, gradient: Floats) -> float:
+    """Write the gradient in `mixture` of the sum of the look-ups so far, and return that sum."""
+    means, variances, moments = mixture[1], mixture[2], table.moments
     nodes, slopes, shares = table.nodes, table.slopes, table.shares
     d_value = np.zeros(len(nodes), single)
     d_slope = np.zeros(len(nodes), single)
+    total = 0.0
     for i in range(len(moments)):
         s0, s1, s2, s3 = moments[i, 0], moments[i, 1], moments[i, 2], moments[i, 3]
+        for power in range(4):
+            total += moments[i, power] * table.cubics[i, power]
         width = nodes[i + 1] - nodes[i]
         d_value[i] += s0 - 3 * s2 + 2 * s3
         d_value[i + 1] += 3 * s2 - 2 * s3
         d_slope[i] += width * (s1 - 2 * s2 + s3)
         d_slope[i + 1] += width * (s3 - s2)
-    gradient = np.empty((3, len(means)))
     for k in range(len(means)):
-        mean, precision = single(means[k]), single(1 / variances[k])
+        mean, precision = single(means[k]), single(1 / (variances[k] + blur))
         d_weight, d_mean, d_variance = single(0), single(0), single(0)
         for i in range(len(nodes)):
             score = precision * (mean - nodes[i])
@@ -157,4 +181,4 @@ def table_gradient(table: Table, moments: Floats, means: Floats, variances: Floa
             d_variance += single(0.5) * d_exponent * (score * score - precision)
             d_variance -= d_score * score * precision
         gradient[0, k], gradient[1, k], gradient[2, k] = d_weight, d_mean, d_variance
-    return gradient
+    return total

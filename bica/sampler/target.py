@@ -19,9 +19,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.likelihood import Rows, log_likelihood, noise_gradient, source_noise
-from bica.sampler.matrices import Floats, Integers, kernel, product, transposed
+from bica.sampler.likelihood import log_likelihood, noise_gradient, source_noise
+from bica.sampler.matrices import Floats, Integers, entry_point, kernel, product, transposed
 from bica.sampler.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
+from bica.sampler.rows import Rows
 
 # (A, mean, sigma, theta, smoothing, hyperparameters, constants) to the log prior, its gradient
 # in the first six, then the constrained hyperparameters, end to end.
@@ -51,6 +52,18 @@ class State(NamedTuple):
     draw: Floats  # A, mean, sigma, theta, smoothing, hyperparameters: the model's own parameters
 
 
+@entry_point
+def raw_parameters(position: Floats, target: Target) -> tuple[Floats, Floats, Floats]:
+    """B with its offset as a last row, sigma, and the diagonal of Psi."""
+    m, n = len(target.softness), len(target.centre)
+    sigma, psi = np.empty(len(target.noise_unit)), np.empty(n)
+    for g in range(len(sigma)):
+        sigma[g] = abs(position[(m + 1) * n + g]) * target.noise_unit[g]
+    for i in range(n):
+        psi[i] = (sigma[target.noise_group[i]] / target.scale[i]) ** 2 + target.noise_floor[i]
+    return product(position[: (m + 1) * n].reshape(m + 1, n), target.basis), sigma, psi
+
+
 @kernel
 def evaluate(
     position: Floats, target: Target, rows: Rows, first_block: int, log_prior: LogPrior
@@ -66,13 +79,9 @@ def evaluate(
     scale, group = target.scale, target.noise_group
     gradient = np.zeros(len(position))
 
-    raw = product(position[:at_s].reshape(m + 1, n), target.basis)
-    B = raw[:m]
-    sigma, psi, x_map = np.empty(at_r - at_s), np.empty(n), np.empty((n + 1, n))
-    for g in range(len(sigma)):
-        sigma[g] = abs(position[at_s + g]) * target.noise_unit[g]
+    raw, sigma, psi = raw_parameters(position, target)
+    B, x_map = raw[:m], np.empty((n + 1, n))
     for i in range(n):
-        psi[i] = (sigma[group[i]] / scale[i]) ** 2 + target.noise_floor[i]
         x_map[n, i] = -raw[m, i]
         for c in range(n):
             x_map[c, i] = target.basis[c, i]

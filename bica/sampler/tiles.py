@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bica.sampler.likelihood import Rows
+from bica.sampler.rows import Rows, update_cross
 
 _TILE_CELLS = 2**15  # a tile then fits the second-level cache
 _MOST_GROUPED_ROWS = 2**16
@@ -45,22 +45,15 @@ class Layout:
         )
 
 
-def update_cross(rows: Rows) -> None:
-    rows.cross[:] = 0
-    size, step = rows.cross.shape[1], max(1, 8 * _TILE_CELLS // rows.tiles[0].size)
-    for start in range(0, len(rows.tiles), step):
-        fixed = rows.tiles[start : start + step, :size].astype(float)
-        np.add.at(rows.cross, rows.blocks[start : start + step], fixed @ fixed.swapaxes(1, 2))
-
-
-def row_groups(rows: Rows, count: int) -> Rows:
-    """About `count` groups of interleaved rows, each with an equal part of every block."""
+def row_groups(rows: Rows, count: int, rng: np.random.Generator) -> Rows:
+    """About `count` random groups of rows, each with an equal part of every block."""
     sizes = np.add.reduceat(rows.counts, rows.first_tiles[:-1])
     count = min(count, sizes.min())
-    widths = np.maximum(sizes * min(1, _MOST_GROUPED_ROWS / sizes.sum()) // count, 1).astype(int)
+    share = min(1, _MOST_GROUPED_ROWS / sizes.sum())
+    widths = np.maximum(sizes * share // count, 1).astype(int)
     tiles = np.zeros((count, len(sizes), rows.tiles.shape[1], widths.max()), np.float32)
     for block, (size, width) in enumerate(zip(sizes, widths, strict=True)):
-        chosen = np.linspace(0, size - 1, width * count).round().astype(int).reshape(width, count).T
+        chosen = np.sort(rng.choice(size, (count, width), replace=False))
         tile, within = np.divmod(chosen, rows.tiles.shape[2])
         part = rows.tiles[rows.first_tiles[block] + tile, :, within]
         tiles[:, block, :, :width] = part.swapaxes(1, 2)

@@ -5,10 +5,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
 from scipy.stats import kendalltau
 
 from bica.densities import MixtureDensity
+from bica.identify import matching_order
 from bica.studies.laws import Law
 
 
@@ -41,17 +41,22 @@ def amari_error(
     return float(excess / (2 * len(gain)))
 
 
+def matched(estimated_mixing: ArrayLike, true_mixing: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The order and signs with which ``estimated_mixing[:, order] * signs`` matches the truth."""
+    return matching_order(_gain(estimated_mixing, true_mixing, "variance"))
+
+
 def signal_to_interference(estimated_mixing: ArrayLike, true_mixing: ArrayLike) -> np.ndarray:
     """For each true source, its power in its estimate over that of the other sources, in dB.
 
     Both matrices have shape (channels, sources); `true_mixing` is for unit-variance sources.
     """
     power = _gain(estimated_mixing, true_mixing, "variance").T ** 2
-    true, matched = linear_sum_assignment(power, maximize=True)
-    signal = power[true, matched]
-    power[true, matched] = 0
+    true, order = np.arange(len(power)), matching_order(power.T)[0]
+    signal = power[true, order]
+    power[true, order] = 0
     with np.errstate(divide="ignore"):
-        return 10 * np.log10(signal / power.sum(axis=0)[matched])
+        return 10 * np.log10(signal / power.sum(axis=0)[order])
 
 
 def log_efficiency(errors: pd.DataFrame, reference: str) -> pd.DataFrame:

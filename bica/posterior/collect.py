@@ -1,0 +1,88 @@
+"""From the sampler's raw draws to aligned, labelled datasets."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bica.model.serial import Inflation
+from bica.posterior.align import align
+from bica.posterior.widen import spin, widen
+from bica.sampler.moves import STATISTICS
+from bica.sampler.problem import Problem
+
+_FIRST = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
+
+
+def mixing_and_noise(problem: Problem, draws: np.ndarray) -> xr.Dataset:
+    """A and sigma just as `draw_groups` gives them, without the cost of the other variables."""
+    values = problem.parameters(draws)
+    if not values.keys() >= {"A", "sigma"}:
+        values |= problem.derived(values)
+    return _adjusted(problem, {name: values[name] for name in ("A", "sigma")})
+
+
+def draw_groups(
+    problem: Problem, draws: np.ndarray, statistics: np.ndarray
+) -> dict[str, xr.Dataset]:
+    """ArviZ's `posterior` and `sample_stats`, from arrays of (chain, draw, column)."""
+    model, values = problem.model, problem.parameters(draws)
+    values |= problem.derived(values)
+    posterior = _adjusted(problem, {name: values[name] for name in (*_FIRST, *values)})
+    if others := [v.name for v in model.deterministics if v.name not in posterior]:
+        posterior = posterior.merge(_deterministics(model, posterior, others))
+    columns = {
+        name: statistics[..., at].astype(kind) for at, (name, kind) in enumerate(STATISTICS.items())
+    }
+    return {"posterior": posterior, "sample_stats": _labelled(model, columns, draws.shape[:2])}
+
+
+def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
+    model = problem.model
+    observed = {
+        v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in model.observed_RVs
+    }
+    return {
+        "observed_data": _labelled(model, observed),
+        "constant_data": _labelled(model, problem.data),
+    }
+
+
+def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
+    """Align the draws, then widen them where the model alone would be too sure."""
+    findings, noise = problem.findings, problem.data["pilot_sigma"]
+    if problem.as_built:  # any other prior may tell the sources apart, and then fixes their labels
+        align(values, problem.data["pilot_mixing"], noise)
+    if findings.inflation:
+        widen(values, problem.target.basis * problem.target.scale, Inflation(*findings.inflation))
+    if problem.as_built and problem.target.standardize and findings.near_gaussian:
+        spin(values, findings.near_gaussian, noise)
+    return _labelled(problem.model, values, values["A"].shape[:2])
+
+
+def _labelled(model: pm.Model, arrays: dict[str, Any], leading: tuple[int, ...] = ()) -> xr.Dataset:
+    """The arrays with the model's dimensions, after (chain, draw) of the sizes in `leading`."""
+    coords = {dim: np.arange(size) for dim, size in zip(("chain", "draw"), leading, strict=False)}
+    variables = {}
+    for name, array in arrays.items():
+        unnamed = [f"{name}_dim_{axis}" for axis in range(np.ndim(array) - len(leading))]
+        variables[name] = ((*coords, *(model.named_vars_to_dims.get(name) or unnamed)), array)
+    used = {dim for dims, _ in variables.values() for dim in dims}
+    named = {
+        dim: np.array(at) for dim, at in model.coords.items() if dim in used and at is not None
+    }
+    return xr.Dataset(variables, coords | named)
+
+
+def _deterministics(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
+    """The user's own deterministic variables, at each draw."""
+    free = [variable for variable in model.free_RVs if variable.name != "S"]
+    function = model.compile_fn(
+        [model[name] for name in names], inputs=free, point_fn=False, on_unused_input="ignore"
+    )
+    inputs = [posterior[variable.name].to_numpy() for variable in free]
+    shape = inputs[0].shape[:2]
+    results = zip(*(function(*(x[at] for x in inputs)) for at in np.ndindex(shape)), strict=True)
+    arrays = [np.reshape(result, (*shape, *np.shape(result[0]))) for result in results]
+    return _labelled(model, dict(zip(names, arrays, strict=True)), shape)
