@@ -2,7 +2,7 @@
 
     python benchmarks/trust.py [--runs 100] [--max-draws N] [STUDY ...]
 
-The studies are gaps, counts, verdicts, serial, blocks, eeg and real.
+The studies are inputs, gaps, counts, verdicts, serial, blocks, eeg and real.
 "eeg" and "real" read the recordings in the folder that BICA_DATA names.
 """
 
@@ -10,19 +10,23 @@ import argparse
 import os
 import time
 import warnings
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from intervals import mixing_covered
 from joblib import Parallel, delayed
-from peers import run_amica, timed_fit
+from peers import eeglab_recording, run_amica, timed_fit
+from scipy.ndimage import uniform_filter1d
+from troubles import TROUBLES
 
 import bica
 from bica.studies.metrics import matched
 from bica.studies.nonstationary import simulate_blocks
 
-SEED = 5000
+SEED = 20_000
 
 
 def fitted(X, seed, m=None, **options):
@@ -38,6 +42,29 @@ def repeat(run, runs, *arguments):
 def errors_in_A(fit, mixing):
     order, signs = matched(fit.mixing_, mixing)
     return fit.mixing_[:, order] * signs - mixing, order
+
+
+def inputs_run(seed):
+    X = bica.simulate(3 * ["laplace"], channels=6, rows=2000, noise=0.05, random_state=seed).X
+    result = {}
+    for name, fit in [("BICA", partial(fitted, seed=seed, m=3)), ("MICA", bica.MICA(3).fit)]:
+        clean = fit(X).transform(X)
+        for trouble, change in TROUBLES.items():
+            if name == "MICA" and "missing" in trouble:
+                continue
+            changed = change(X, np.random.default_rng(seed))
+            found = fit(changed)
+            rows = found.kept_rows_[found.kept_rows_ < len(X)]
+            rows = rows[np.isnan(changed[rows]).sum(axis=1) <= 1]  # others hold too little
+            correlation = np.corrcoef(clean[rows].T, found.transform(changed)[rows].T)[:3, 3:]
+            result[name, trouble] = np.abs(correlation).max(axis=1).min()
+    return result
+
+
+def inputs(runs):
+    table = repeat(inputs_run, runs // 10)
+    print(f"correlation with the clean sources in {len(table)} runs")
+    print(table.agg(["median", "min"]).T.round(4).to_string())
 
 
 def gaps_run(seed, recipe):
@@ -165,10 +192,7 @@ def agreement(first, second, X):
 
 
 def eeg(_):
-    import mne
-
-    raw = mne.io.read_raw_eeglab(DATA / "eeglab_data.set", preload=True, verbose=False)
-    X = raw.filter(1, None, verbose=False).get_data().T
+    X = eeglab_recording()
 
     def run(part, seed):
         warnings.simplefilter("ignore")
@@ -194,7 +218,8 @@ def eeg(_):
         f"blink: {shares.max():.1%} in one source; identified: {fit.identified_[shares.argmax()]}"
     )
     print(*fit.summary().verdict, sep="\n")
-    print(f"BICA {seconds[0]:.0f} CPU s; AMICA {run_amica(1e6 * X)[1]:.0f} CPU s")
+    print(f"BICA {np.mean(seconds[:2]):.0f} CPU s", flush=True)
+    print(f"AMICA {run_amica(1e6 * X)[1]:.0f} CPU s")
 
 
 def real(_):
@@ -207,18 +232,28 @@ def real(_):
     )
     mixing = np.eye(3) + 0.5
     genes = np.log2(read_table(DATA / "golub_expression.csv.gz").frame.clip(100, 16_000))
-    tables = {"speech": voices @ mixing.T, "leukaemia": (genes - genes.mean()) / genes.std()}
-    for name, X in tables.items():
+    tables = {"speech": voices @ mixing.T, "ECG": np.loadtxt(DATA / "foetal_ecg.dat")[:, 1:]}
+    tables["leukaemia"] = (genes - genes.mean()) / genes.std()
+    for (name, X), count in product(tables.items(), [None, "auto"]):
         start = time.process_time()
-        fit = fitted(X, 0, max_draws=None, n_jobs=None)
-        print(name, f"{time.process_time() - start:.0f} CPU s", *fit.summary().verdict, sep="\n  ")
-        if name == "speech":
+        fit = fitted(X, 0, count, max_draws=None, n_jobs=None)
+        print(f"{name}, n_components={count}: {time.process_time() - start:.0f} CPU s", end="\n  ")
+        print(*fit.summary().verdict, *fit.notes_, sep="\n  ")
+        if name == "ECG":
+            energy = uniform_filter1d(fit.transform(X) ** 2, 15, axis=0)
+            energy -= energy.mean(axis=0)
+            beats = [(energy[lag:] * energy[:-lag]).sum(axis=0) for lag in range(109, 119)]
+            beats = np.max(beats, axis=0) / (energy**2).sum(axis=0)  # 22 in 2500 rows
+            best = beats.argmax()
+            print(f"  foetal rhythm {beats[best]:.2f}: {fit.verdicts_['verdict'][best]}")
+        if name == "speech" and fit.n_components_ == 3:
             print("  Amari error", bica.amari_error(fit.mixing_, mixing * voices.std(axis=0)))
 
 
 if __name__ == "__main__":
     studies = {
-        study.__name__: study for study in (gaps, counts, verdicts, serial, blocks, eeg, real)
+        study.__name__: study
+        for study in (inputs, gaps, counts, verdicts, serial, blocks, eeg, real)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=[*studies])

@@ -118,6 +118,36 @@ def test_a_spent_budget_is_reported():
     assert "NOT CONVERGED: the budget of 4 chains of 30 draws was spent" in fit.summary().verdict[1]
 
 
+def test_struggling_chains_are_tuned_again(monkeypatch):
+    warm_up = Runner.warm_up
+
+    def with_too_long_a_step(runner, sweeps):
+        warm_up(runner, sweeps)
+        chain = runner.chains[0]
+        chain.mass = chain.mass._replace(root=chain.mass.root / 8, inverse=chain.mass.inverse * 64)
+
+    monkeypatch.setattr(Runner, "warm_up", with_too_long_a_step)
+    fit = bica.BICA(max_draws=200, **QUIET).fit(bica.simulate(random_state=1).X)
+    assert fit.idata_["posterior"].attrs["tuning_steps"] > 200
+    assert fit.idata_["posterior"].sizes["draw"] == 200
+    assert fit.idata_["sample_stats"]["acceptance_rate"].mean("draw").min() > 0.6
+
+
+def test_chains_that_stay_apart_stop_before_the_budget(monkeypatch):
+    results = Runner.results
+
+    def apart(runner):
+        draws, statistics = results(runner)
+        draws[0, :, 0] += 0.2  # about ten posterior sds of the first entry of A
+        return draws, statistics
+
+    monkeypatch.setattr(Runner, "results", apart)
+    with pytest.warns(ConvergenceWarning):
+        fit = bica.BICA(chains=2, **QUIET).fit(bica.simulate(rows=500, random_state=1).X)
+    assert fit.idata_["posterior"].attrs["stopped"] == "stalled"
+    assert "NOT CONVERGED: the chains were still far apart" in fit.summary().verdict[1]
+
+
 def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):
     extend = Runner.extend
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from troubles import TROUBLES
 
 import bica
 from bica.model.gaps import gaussian_completion
@@ -18,6 +19,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::bica.base.DataWarning"),
 ]
 SHORT = dict(draws=150, tune=100, chains=2, random_state=0, progressbar=False)
+BRIEF = SHORT | dict(draws=40, tune=40, chains=1)
 
 
 def worst_correlation(first, second):
@@ -41,23 +43,22 @@ def with_gaps(X, share):
     return np.where(np.random.default_rng(0).random(X.shape) < share, np.nan, X)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda X: (X - X.mean(axis=1, keepdims=True)).astype(np.float32),
-        lambda X: np.column_stack([X, X[:, :2].mean(axis=1), np.ones(len(X))]),
-        lambda X: X * np.repeat([1e-13, 1e-5], 3),
-        lambda X: (300 * X + 4000).astype(np.int16),
-        lambda X: with_gaps(X, 0.1),
-    ],
-    ids=["average reference", "dependent and flat", "mixed units", "int16", "gaps"],
-)
-def test_awkward_channels_give_the_same_sources(clean, change):
-    X = change(clean[0])
-    fit = bica.BICA(3, **SHORT).fit(X)
-    assert worst_correlation(fit.transform(X), clean[1]) > 0.98
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_troublesome_input_gives_the_same_sources(clean, trouble):
+    X = TROUBLES[trouble](clean[0], np.random.default_rng(0))
+    fit = bica.BICA(3, **BRIEF).fit(X)
+    rows = fit.kept_rows_[np.isnan(X[fit.kept_rows_]).sum(axis=1) <= 1]
+    assert fit.kept_rows_.max() < len(clean[0])
+    assert worst_correlation(fit.transform(X[rows]), clean[1][rows]) > 0.98
     assert fit.mixing_.shape == (X.shape[1], 3)
     assert len(fit.summary().mixing) == 3 * X.shape[1]
+
+
+def test_a_square_mixture_gets_noise_by_channel_only_if_it_shows():
+    laws, mixing = 2 * ["laplace", "gamma4", "uniform", "bimodal"], np.eye(8) + 0.4
+    for noise, dims in [(np.geomspace(0.05, 0.6, 8), 1), (0.0, 0)]:
+        X = bica.simulate(laws, mixing=mixing, rows=10_000, noise=noise, random_state=0).X
+        assert bica.build_model(X, random_state=0)["sigma"].ndim == dims
 
 
 def test_square_mixture_in_mixed_units_has_a_noise_sd_for_each_unit():

@@ -8,7 +8,7 @@ from bica.densities.table import fitted_scores
 
 # Channels whose sds differ by this factor, with none between, are taken to be in other units.
 _UNIT_GAP = 30
-_LEVEL = 0.01  # a false alarm only slows the chains
+_LEVEL = 0.05  # a false alarm only slows the chains
 
 
 def noise_groups(noise: str, scale: np.ndarray, sources: int) -> np.ndarray:

@@ -11,6 +11,7 @@ by side, in lanes, so that tilting vectorises. No lane affects another.
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -26,7 +27,7 @@ TORN_RATIO = 1.3  # of a tilted variance to the variance under a N(0, 1) source
 MAX_SOURCES_TO_SPLIT = 6
 LANES = 64
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 @kernel

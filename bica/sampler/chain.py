@@ -19,9 +19,10 @@ _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
 _MOST_LEAPS = 48
 _LARGE = 1000  # coordinates
-# With many coordinates the step is limited by their summed energy errors, which this kick all but
-# cancels on a Gaussian (Blanes, Casas and Sanz-Serna 2014). With few, leapfrog is more stable.
-_KICK, _MOST_FOR_LEAPFROG = 0.4, 300
+# Each integrator's kick and longest step. With few coordinates, a longer step would diverge in
+# sigma's upper tail. With many, the limit is their summed energy error, which the second kick all
+# but cancels on a Gaussian (Blanes, Casas and Sanz-Serna 2014).
+_LEAPFROG, _TWO_STAGE, _MOST_FOR_LEAPFROG = (0.5, 0.43), (0.4, 0.48), 300
 _MOST_STRETCH = 3.0  # of a trajectory; a chain that is still drifting would ask for far more
 _DURATION = 2.4  # over a third of a standard normal coordinate's period
 _LARGE_DURATION = 1.55  # a quarter: more would leave the squares of A's entries correlated
@@ -53,8 +54,8 @@ class Chain:
         )
         self.target = problem.target._replace(softness=np.full(m, count**-0.5))
         self.position = problem.position(problem.start, problem.prior.start, self.target.softness)
-        kick = 0.5 if problem.size <= _MOST_FOR_LEAPFROG else _KICK
-        self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, 0.0, kick, gain=0.0)
+        integrator = _LEAPFROG if problem.size <= _MOST_FOR_LEAPFROG else _TWO_STAGE
+        self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, 0.0, *integrator, 0.0)
         self.blocks = curvature.coordinate_blocks(problem)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in self.blocks]
         self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)

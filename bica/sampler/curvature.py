@@ -7,7 +7,7 @@ from bica.sampler.moves import evaluate_batch
 from bica.sampler.problem import Problem
 from bica.sampler.rows import Rows
 from bica.sampler.target import Target
-from bica.sampler.tiles import no_rows, row_groups
+from bica.sampler.tiles import block_sizes, no_rows, row_groups
 
 _LARGEST_DENSE = 300
 _GROUPS = 64
@@ -57,16 +57,15 @@ def fisher_information(
     There are `precision` groups for each coordinate of the largest block, in a few deals of the
     rows. The same groups at nearby positions would only repeat each other.
     """
-    wanted = precision * max(block.shape[1] for block in blocks)
-    deals = int(np.clip(wanted // _GROUPS, 1, _MOST_DEALS))
+    wanted = int(precision * max(block.shape[1] for block in blocks))
+    count = min(max(wanted // _MOST_DEALS, min(wanted, _GROUPS)), block_sizes(rows).min())
+    deals = min(round(wanted / count), 10 * _MOST_DEALS)
     deviations, rows_seen = [], 0
-    while sum(map(len, deviations)) < wanted - deals and len(deviations) < 10 * _MOST_DEALS:
-        groups = row_groups(rows, int(wanted / deals), rng)
-        position = positions[-1 - len(deviations) * len(positions) // deals % len(positions)]
-        repeated = np.tile(position, (len(groups.cross) // len(rows.cross), 1))
+    for at in np.linspace(len(positions) - 1, 0, deals).astype(int):
+        groups, repeated = row_groups(rows, count, rng), np.tile(positions[at], (count, 1))
         _, gradients = evaluate_batch(repeated, target, groups, problem.prior.function)
         deviations.append(gradients - gradients.mean(axis=0))  # the prior's part cancels
-        rows_seen += groups.counts.sum()
+        rows_seen += int(groups.counts.sum())
     scores = np.vstack(deviations).T
     weight = rows.counts.sum() / rows_seen
     return [weight * scores[block] @ scores[block].swapaxes(1, 2) for block in blocks]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Integers, kernel
+from bica.sampler.matrices import Floats, Integers, kernel, summing_kernel
 
 _MOST_BOUNCES = 50  # for each coordinate, in one leapfrog step
 
@@ -20,7 +20,7 @@ class Mass(NamedTuple):
     positive: Integers  # in that order: 1 for a coordinate that bounces off zero
 
 
-@kernel
+@summing_kernel
 def add_product(mass: Mass, blocks: Floats, vector: Floats, factor: float, total: Floats) -> None:
     """total += factor * matrix @ vector, for one of `mass`'s block-diagonal matrices."""
     ordered = np.empty(len(mass.order))

@@ -28,7 +28,8 @@ class Cells(NamedTuple):
 
 
 NO_CELLS = Cells(
-    *np.zeros((2, 0, 0), np.int64),
+    places=np.zeros((0, 0), np.int64),
+    channels=np.zeros((0, 0), np.int64),
     roots=np.zeros((0, 0, 0)),
     z=np.zeros((0, 0)),
     centres=np.zeros((0, 0), np.float32),

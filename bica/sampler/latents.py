@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Singles, kernel
+from bica.sampler.matrices import Floats, Singles, kernel, summing_kernel
 from bica.sampler.rows import Rows
 
 
@@ -47,7 +47,7 @@ def settle_latents(rows: Rows, old: Singles, hurdles: Floats) -> float:
     return moved / count
 
 
-@kernel
+@summing_kernel
 def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> float:
     """Kick u's momentum by the rows' log weights, then follow u's normal prior exactly.
 

@@ -1,6 +1,8 @@
 """Small dense matrices inside numba, where a BLAS call costs more than a 2 x 2 product."""
 
 import math
+from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
@@ -10,16 +12,13 @@ Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
-# Every fast-math liberty except assuming that NaN and infinity never occur: a diverging
-# trajectory produces both, and has to be caught.
-_OPTIONS = {
-    "fastmath": {"arcp", "contract", "reassoc", "nsz"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
-kernel = numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[call-overload]
-inline_kernel = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)  # type: ignore[call-overload]
-entry_point = numba.njit(cache=True, nogil=True, **_OPTIONS)  # type: ignore[call-overload]
+_compile = partial(numba.njit, fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
+entry_point: Any = _compile(cache=True, nogil=True)
+kernel: Any = _compile(no_cpython_wrapper=True)
+inline_kernel: Any = _compile(no_cpython_wrapper=True, forceinline=True)
+# Lets sums vectorise. Elsewhere that freedom would make rounding depend on where small arrays
+# happen to lie in memory, and so on the number of threads.
+summing_kernel: Any = _compile(no_cpython_wrapper=True, fastmath={"contract", "reassoc", "nsz"})
 
 
 @kernel
@@ -56,7 +55,7 @@ def add_corner(total: Floats, matrix: Floats) -> None:
             total[i, j] += matrix[i, j]
 
 
-@kernel
+@summing_kernel
 def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
     """The lower Cholesky factor and its inverse; NaN, not an exception, if there is none."""
     size = len(matrix)

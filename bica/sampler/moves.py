@@ -22,8 +22,6 @@ STATISTICS: dict[str, Any] = {
     "latent_acceptance_rate": np.float64,
 }
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
-# Curvature in sigma grows with sigma, and a longer step would diverge in its upper tail.
-_LONGEST_STEP = 0.48
 _LATENT_ACCEPTANCE = 0.4
 # The shares of sweeps that start with a random walk in u, and with that or a fresh proposal.
 _WALK_SHARE, _FRESH_SHARE = 0.15, 0.4
@@ -35,6 +33,7 @@ class Pace(NamedTuple):
     most_leaps: int
     turn: float  # the angle through which u rotates in unit time; 0 holds u still
     kick: float  # steps come in pairs, with kicks of (k, 2 - 2k, k) steps; leapfrog has k = 1/2
+    longest_step: float
     gain: float  # of the adaptation; 0 once warm-up is over
     acceptance: float = 0.8  # the adaptation's goal
 
@@ -130,7 +129,7 @@ def run_sweeps(
             copy_latents(old_latents, rows.tiles, m)
         if leaps:
             change = math.exp(pace.gain * (acceptance - pace.acceptance))
-            pace.steps[0] = min(pace.steps[0] * change, _LONGEST_STEP)
+            pace.steps[0] = min(pace.steps[0] * change, pace.longest_step)
 
         for i in range(size):
             positions[sweep, i] = position[i]

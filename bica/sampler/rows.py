@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Integers, Singles, add_corner, entry_point, kernel
+from bica.sampler.matrices import (
+    Floats,
+    Integers,
+    Singles,
+    add_corner,
+    entry_point,
+    kernel,
+    summing_kernel,
+)
 from bica.sampler.tables import (
     MANTISSA_BITS,
     Table,
@@ -112,7 +120,7 @@ def _shift_rows(rows: Rows, block: int, shift_map: Floats) -> Integers:
     return reach
 
 
-@kernel
+@summing_kernel
 def _look_up(rows: Rows, tile: int, j: int, table: Table, bins: Integers, work: Singles) -> float:
     """Add source j's factor to a tile's log weights and the table's moments, and set its slopes.
 
@@ -140,7 +148,7 @@ def _look_up(rows: Rows, tile: int, j: int, table: Table, bins: Integers, work: 
     return float(squares)
 
 
-@kernel
+@summing_kernel
 def _cross(tile: Singles, slopes: Singles, result: Singles) -> None:
     """result = tile @ slopes.T, where BLAS would be slower for very few sources."""
     if len(slopes) > 4:

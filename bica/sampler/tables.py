@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from bica.sampler.matrices import Floats, Singles, inline_kernel, kernel
+from bica.sampler.matrices import Floats, Singles, inline_kernel, kernel, summing_kernel
 
 single = np.float32
 MANTISSA_BITS = 23
@@ -152,7 +152,7 @@ def look_up(cubics: Singles, moments: Floats, at: int, t: np.float32) -> tuple[A
     return value, slope
 
 
-@kernel
+@summing_kernel
 def table_gradient(table: Table, mixture: Floats, blur: float, gradient: Floats) -> float:
     """Write the gradient in `mixture` of the sum of the look-ups so far, and return that sum."""
     means, variances, moments = mixture[1], mixture[2], table.moments

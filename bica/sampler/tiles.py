@@ -45,10 +45,13 @@ class Layout:
         )
 
 
+def block_sizes(rows: Rows) -> np.ndarray:
+    return np.add.reduceat(rows.counts, rows.first_tiles[:-1])
+
+
 def row_groups(rows: Rows, count: int, rng: np.random.Generator) -> Rows:
-    """About `count` random groups of rows, each with an equal part of every block."""
-    sizes = np.add.reduceat(rows.counts, rows.first_tiles[:-1])
-    count = min(count, sizes.min())
+    """`count` random groups of rows, each with an equal part of every block."""
+    sizes = block_sizes(rows)
     share = min(1, _MOST_GROUPED_ROWS / sizes.sum())
     widths = np.maximum(sizes * share // count, 1).astype(int)
     tiles = np.zeros((count, len(sizes), rows.tiles.shape[1], widths.max()), np.float32)
