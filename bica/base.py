@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from bica.data.screening import Screened, screen
+from bica.data.screened import Screened
+from bica.data.screening import screen
 from bica.data.tables import as_table
 from bica.data.wording import listed
 

@@ -12,7 +12,7 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from bica.base import ICAEstimator
-from bica.data.screening import Screened
+from bica.data.screened import Screened
 from bica.data.wording import listed
 from bica.model.settings import Hyperparameters
 from bica.posterior import sources
@@ -60,7 +60,7 @@ class BICA(ICAEstimator):
         With `n_components="auto"`, the log evidence of each count tried, against the best.
     block_names_ : list
         The label of each block.
-    data_ : bica.data.screening.Screened
+    data_ : bica.data.screened.Screened
         The rows and channels that were kept, and the way back to the whole table.
     idata_ : InferenceData or DataTree
     model_ : pymc.Model

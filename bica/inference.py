@@ -145,14 +145,16 @@ def _draw(
         if draws:
             runner.extend(draws)
             return "draws", None
-        budget = max_draws or runner.budget()
-        goal = min(budget, first_round(problem.index["Z"].size))
-        runner.extend(goal)
+        first = min(max_draws or runner.budget(), first_round(problem.index["Z"].size))
         for _ in range(_MOST_RETUNES if retune else 0):
-            if runner.struggling():
-                runner.retune(retune)
-                runner.extend(goal)
+            runner.extend(-(-first // 3))
+            if not runner.struggling():
+                break
+            runner.retune(retune)
+        budget = max_draws or runner.budget()
+        goal = min(budget, first)
         while True:
+            runner.extend(goal)
             so_far, statistics = runner.results()
             diverging = statistics[..., [*STATISTICS].index("diverging")]
             judged = mixing_and_noise(problem, so_far)
@@ -163,7 +165,6 @@ def _draw(
             if hopeless and max_draws is None and goal >= _LEAST_STALLED_DRAWS:
                 return "stalled", convergence
             goal = min(budget, int(goal * np.clip(1.1 * convergence.shortfall, 1.2, 2.5)) + 1)
-            runner.extend(goal)
     except KeyboardInterrupt:
         if not runner.count:
             raise

@@ -128,7 +128,7 @@ def test_struggling_chains_are_tuned_again(monkeypatch):
 
     monkeypatch.setattr(Runner, "warm_up", with_too_long_a_step)
     fit = bica.BICA(max_draws=200, **QUIET).fit(bica.simulate(random_state=1).X)
-    assert fit.idata_["posterior"].attrs["tuning_steps"] > 200
+    assert fit.idata_["posterior"].attrs["tuning_steps"] > 300
     assert fit.idata_["posterior"].sizes["draw"] == 200
     assert fit.idata_["sample_stats"]["acceptance_rate"].mean("draw").min() > 0.6
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import bica
 from bica.data.limits import MAX_CHANNELS, MAX_SOURCES, check_shape, require_memory
-from bica.data.screening import Screened, screen
+from bica.data.screened import Screened
+from bica.data.screening import screen
 
 MIXING = np.array(
     [

@@ -10,6 +10,7 @@ from bica.mica.solver import maximise_likelihood
 
 RESTARTS = 2
 MAX_ITER = 1000
+_PILOT_ITER = 300  # a climb that is not over by then only creeps, as it does on dependent sources
 
 
 class Solution(NamedTuple):
@@ -58,5 +59,5 @@ def fit_mica(
     `values` is (rows, channels), finite and of rank at least `n_components`. The sources have
     unit variance and are in the identifying form.
     """
-    solution = solve(values, n_components, rng, RESTARTS, MAX_ITER)
+    solution = solve(values, n_components, rng, RESTARTS, _PILOT_ITER)
     return solution.mixing, solution.components

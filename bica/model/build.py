@@ -9,7 +9,8 @@ import numpy as np
 import pymc as pm
 
 from bica.data.blocks import block_labels
-from bica.data.screening import Screened, screen
+from bica.data.screened import Screened
+from bica.data.screening import screen
 from bica.model.count import source_evidence
 from bica.model.gaps import gaussian_completion
 from bica.model.graph import Table, assemble
@@ -104,7 +105,7 @@ def build_model(
         leading = np.linalg.eigh(fitter.correlation)[1][:, -8:] / fitter.scale[:, None]
         evidence = source_evidence(fitter, _stride(thin, fitter.completed @ leading, rank, block))
         m = max(evidence, key=evidence.__getitem__)
-    pilot = fitter.fit(m)
+    pilot = fitter.pilot(m)
     stride = _stride(thin, pilot.sources(fitter.completed), rank, block)
 
     kept = slice(None, None, stride)

@@ -10,6 +10,7 @@ from bica.model.pilot import PilotFitter
 # The log prior odds against each further source. It settles counts that all fit the covariance
 # exactly, as two or three sources in three channels do.
 _PRICE = 2.0
+_MOST_WITH_OWN_PILOT = 8
 
 
 def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
@@ -36,7 +37,7 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
     def earnings(m: int) -> np.ndarray:
         """Each source's gain once it has paid for its shape and its rotation, largest first."""
         kept = slice(None, None, stride)
-        gains = fitter.gains(fitter.fit(m), kept) * rows / len(fitter.fullest(m, kept))
+        gains = fitter.gains(fitter.pilot(m), kept) * rows / len(fitter.fullest(m, kept))
         return np.sort(np.maximum(gains - penalty * (m + 1) / 2, 0))[::-1]
 
     start, best = 1, gaussian(1)
@@ -45,15 +46,21 @@ def source_evidence(fitter: PilotFitter, stride: int) -> dict[int, float]:
             start, best = m, value
         elif m > start + 2:
             break
-    earned = {m: earnings(m) for m in sorted({start, most if most <= 2 * start + 2 else start})}
+    earned: dict[int, np.ndarray] = {}
+    visited = {start, most if most <= 2 * start + 2 else start}
     while True:
         # The factor model's subspace ignores shape, so a pilot with sources to spare may find
-        # the first m better than the pilot for m does.
+        # the first m better than the pilot for m does. Large counts share such a pilot.
+        for m in sorted(visited - earned.keys(), reverse=True):
+            if m <= _MOST_WITH_OWN_PILOT:
+                earned[m] = earnings(m)
+            elif m > max(earned, default=0):
+                earned[min(most, m + m // 4)] = earnings(min(most, m + m // 4))
         evidence = {
-            m: gaussian(m) + max(earned[k][:m].sum() for k in earned if k >= m) for m in earned
+            m: gaussian(m) + max(earned[k][:m].sum() for k in earned if k >= m) for m in visited
         }
         leader = max(evidence, key=evidence.__getitem__)
-        unseen = [m for m in (leader - 1, leader + 1) if 1 <= m <= most and m not in earned]
+        unseen = {m for m in (leader - 1, leader + 1) if 1 <= m <= most} - visited
         if not unseen:
             return {m: float(evidence[m] - evidence[leader]) for m in sorted(evidence)}
-        earned |= {m: earnings(m) for m in unseen}
+        visited |= unseen

@@ -49,6 +49,7 @@ class PilotFitter:
         self, values: np.ndarray, block: np.ndarray, noise: str, rng: np.random.Generator
     ) -> None:
         self.block, self.noise, self.rng = block, noise, rng
+        self._pilots: dict[int, Pilot] = {}
         self.missing = np.isnan(values).sum(axis=1)
         self.completed, self.centre, self.covariance = gaussian_completion(values)
         self.scale = np.sqrt(np.diag(self.covariance))
@@ -100,7 +101,13 @@ class PilotFitter:
         sd = (values @ unmixing.T).std(axis=0)
         return mixing * sd, unmixing / sd[:, None]
 
-    def fit(self, sources: int, rows: Rows = slice(None)) -> Pilot:
+    def pilot(self, sources: int) -> Pilot:
+        """The fit to all the rows, made once for each count."""
+        if sources not in self._pilots:
+            self._pilots[sources] = self._fit(sources, slice(None))
+        return self._pilots[sources]
+
+    def _fit(self, sources: int, rows: Rows) -> Pilot:
         chosen, centre, scale = self.fullest(sources, rows), self.centre, self.scale
         values, block = self.completed[chosen], self.block[chosen]
         if sources == len(scale):
@@ -124,7 +131,7 @@ class PilotFitter:
         least, count = np.ones(m), len(self.missing)
         for _ in range(2 if m > 2 else 0):
             rows = np.sort(self.rng.permutation(count)[: min(count - count // 10, _MOST_ROWS // 4)])
-            other = self.fit(m, rows).unmixing
+            other = self._fit(m, rows).unmixing
             both = np.vstack([pilot.unmixing, other])
             covariance = both @ self.covariance @ both.T
             sd = np.sqrt(np.diag(covariance))

@@ -17,7 +17,7 @@ from bica.sampler.tiles import Layout
 _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
 # Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
-_MOST_LEAPS = 48
+_MOST_LEAPS, _MOST_LARGE_LEAPS = 48, 20
 _LARGE = 1000  # coordinates
 # Each integrator's kick and longest step. With few coordinates, a longer step would diverge in
 # sigma's upper tail. With many, the limit is their summed energy error, which the second kick all
@@ -29,6 +29,7 @@ _LARGE_DURATION = 1.55  # a quarter: more would leave the squares of A's entries
 _TURN = 2.2
 _NEGLIGIBLE_COUPLING = 1e-4  # for each cell
 _SOFTNESS = 2.0
+_MORE_CAUTION = 0.06  # in the acceptance rate, each time a chain is tuned again
 _GROUPS_PER_COORDINATE = (4, 10)  # early and late in warm-up
 
 
@@ -107,7 +108,9 @@ class Chain:
         done = 0
         for share, gain, most_leaps in _WINDOWS:
             if count := int(np.ceil(share * sweeps)) - done:
-                pace = self.pace._replace(gain=gain, most_leaps=most_leaps)
+                pace = self.pace._replace(
+                    gain=gain, most_leaps=min(most_leaps, self.pace.most_leaps)
+                )
                 self._adapt(count, pace, memory=0.3 if share > 0.2 else 0)
                 done += count
                 yield count
@@ -117,7 +120,7 @@ class Chain:
 
     def retune(self, sweeps: int) -> Iterator[int]:
         """Adapt again, more cautiously, where the chain is now."""
-        self.pace = self.pace._replace(acceptance=(1 + self.pace.acceptance) / 2)
+        self.pace = self.pace._replace(acceptance=self.pace.acceptance + _MORE_CAUTION)
         self._adapt(sweeps // 2, self.pace._replace(gain=0.3), memory=0.3)
         yield sweeps // 2
         self._settle_step(sweeps - sweeps // 2)
@@ -200,6 +203,7 @@ class Chain:
         stretch = float(np.clip(width**0.5, 1, _MOST_STRETCH))
         self.pace = self.pace._replace(
             duration=(_LARGE_DURATION if large else _DURATION) * stretch,
+            most_leaps=_MOST_LARGE_LEAPS if large else _MOST_LEAPS,
             turn=0.0 if still else min(1.0, _TURN * max(coupling, 1) ** -0.25),
         )
 

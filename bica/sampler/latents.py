@@ -75,6 +75,16 @@ def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> flo
 
 
 @kernel
+def draw_latent_momenta(rows: Rows, momenta: Singles, rng: np.random.Generator) -> float:
+    """Returns the energy of u and its new momenta."""
+    for tile in range(len(momenta)):
+        for j in range(momenta.shape[1]):
+            for t in range(rows.counts[tile]):
+                momenta[tile, j, t] = rng.standard_normal()
+    return turn_latents(rows, momenta, 0.0, 0.0)
+
+
+@kernel
 def copy_latents(source: Singles, destination: Singles, m: int) -> None:
     for tile in range(len(source)):
         for j in range(1, m + 1):

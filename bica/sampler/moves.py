@@ -7,8 +7,15 @@ import numpy as np
 
 from bica.sampler.dynamics import Mass, draw_momentum, drift, kinetic_energy
 from bica.sampler.imputation import Cells, propose_cells, settle_cells
-from bica.sampler.latents import copy_latents, propose_latents, settle_latents, tally, turn_latents
-from bica.sampler.matrices import Floats, Singles, entry_point
+from bica.sampler.latents import (
+    copy_latents,
+    draw_latent_momenta,
+    propose_latents,
+    settle_latents,
+    tally,
+    turn_latents,
+)
+from bica.sampler.matrices import Floats, Singles, entry_point, kernel
 from bica.sampler.rows import Rows
 from bica.sampler.target import LogPrior, State, Target, evaluate
 
@@ -53,91 +60,109 @@ def run_sweeps(
     statistics: Floats,
     totals: Singles,
 ) -> None:
-    """Update `position` and u in place, filling one row of each output a sweep."""
-    size = len(position)
+    """Update `position`, u and the missing cells in place, filling one row of each output a sweep.
+
+    `log_weights` always belongs to the chain's state. The rows' own outputs are those of the last
+    evaluation, which may have been of a proposal that failed.
+    """
     old_latents = np.empty(rows.shifts.shape, np.float32)
     momenta = np.zeros(rows.shifts.shape, np.float32)
-    m, first = momenta.shape[1], np.int64(0)  # a literal 0 would compile `evaluate` once more
+    first = np.int64(0)  # a literal 0 would compile `evaluate` once more
     state: State = evaluate(position, target, rows, first, log_prior)
-    log_weights = rows.log_weights.copy()
-    stale, gaps = False, len(cells.z) > 0
+    log_weights, accepted, gaps = rows.log_weights.copy(), True, len(cells.z) > 0
     for sweep in range(len(draws)):
         if gaps:
-            if stale:
+            if not accepted:
                 evaluate(position, target, rows, first, log_prior)
             proposed, hurdles = propose_cells(cells, rows, position, target, rng, log_weights)
             evaluate(position, target, rows, first, log_prior)
             settle_cells(cells, rows, proposed, hurdles, log_weights)
-        moved, kind = math.nan, rng.random() * (1 if pace.most_leaps else _FRESH_SHARE)
-        refresh = kind < _FRESH_SHARE or not pace.turn
-        if refresh:
-            if kind < _WALK_SHARE:  # frees rows that lie between two modes of a source
-                keep, step = 1.0, pace.steps[1] * (1 + 2 * rng.random())
-            elif kind < _FRESH_SHARE:
-                keep, step = math.sqrt(1 - pace.steps[1] ** 2), pace.steps[1]
-            else:  # a reflection overrelaxes sigma, which a still u would hold back
-                keep, step = -1.0, 0.0
+        moved, (keep, step) = math.nan, _latent_proposal(pace, rng)
+        if refresh := keep != 1 or step != 0:
             propose_latents(rows, keep, step, rng, old_latents, log_weights)
             evaluate(position, target, rows, first, log_prior)
             moved = settle_latents(rows, old_latents, log_weights)
-            if _WALK_SHARE <= kind < _FRESH_SHARE:
+            if abs(keep) < 1:
                 pace.steps[1] = min(1.0, step * math.exp(pace.gain * (moved - _LATENT_ACCEPTANCE)))
-        if refresh or gaps or stale:
+        if refresh or gaps or not accepted:
             state = evaluate(position, target, rows, first, log_prior)
             log_weights = rows.log_weights.copy()
         if totals.size:
             tally(rows, totals)
 
-        longest = pace.steps[0] * (0.8 + 0.5 * rng.random())
-        duration = min(pace.duration * (0.7 + 0.6 * rng.random()), pace.most_leaps * longest)
-        leaps = 2 * math.ceil(0.5 * duration / longest - 1e-9)
-        step = duration / max(leaps, 1)
-        momentum = draw_momentum(mass, size, rng)
+        leaps, step = _trajectory_length(pace, rng)
+        trial, angle = position.copy(), pace.turn * step
+        momentum = draw_momentum(mass, len(position), rng)
         energy = kinetic_energy(mass, momentum) - state.log_density
-        trial, proposal = position.copy(), state
-        angle = pace.turn * step if leaps else 0.0
         if angle:
-            copy_latents(rows.tiles, old_latents, m)
-            for tile in range(len(momenta)):
-                for j in range(m):
-                    for t in range(rows.counts[tile]):
-                        momenta[tile, j, t] = rng.standard_normal()
-            energy += turn_latents(rows, momenta, 0.0, 0.0)
+            copy_latents(rows.tiles, old_latents, momenta.shape[1])
+            energy += draw_latent_momenta(rows, momenta, rng)
+        proposal = state
         for leap in range(leaps):
             kick = 2 - 2 * pace.kick if leap % 2 else pace.kick * (2 if leap else 1)
             if angle:
                 turn_latents(rows, momenta, kick * angle, angle)
-            for i in range(size):
-                momentum[i] += kick * step * proposal.gradient[i]
+            _add(momentum, kick * step, proposal.gradient)
             drift(mass, trial, momentum, step)
             proposal = evaluate(trial, target, rows, first, log_prior)
             if proposal.log_density == -math.inf:
                 break
-        for i in range(size if leaps else 0):
-            momentum[i] += pace.kick * step * proposal.gradient[i]
+        _add(momentum, pace.kick * step, proposal.gradient)
         error = kinetic_energy(mass, momentum) - proposal.log_density - energy
         if angle:
             error += turn_latents(rows, momenta, pace.kick * angle, 0.0)
+
         diverging = not error < _DIVERGENCE
         acceptance = 0.0 if diverging else math.exp(-max(error, 0.0))
-        stale = not rng.random() < acceptance  # the rows' outputs are then the proposal's
-        if not stale:
+        accepted = rng.random() < acceptance
+        if accepted:
             state, energy, log_weights = proposal, energy + error, rows.log_weights.copy()
-            for i in range(size):
-                position[i] = trial[i]
+            _copy(trial, position)
         elif angle:
-            copy_latents(old_latents, rows.tiles, m)
+            copy_latents(old_latents, rows.tiles, momenta.shape[1])
         if leaps:
             change = math.exp(pace.gain * (acceptance - pace.acceptance))
             pace.steps[0] = min(pace.steps[0] * change, pace.longest_step)
 
-        for i in range(size):
-            positions[sweep, i] = position[i]
-        for i in range(len(state.draw)):
-            draws[sweep, i] = state.draw[i]
+        _copy(position, positions[sweep])
+        _copy(state.draw, draws[sweep])
         row = (state.log_density, energy, acceptance, 1.0 * diverging, step, 1.0 * leaps, moved)
         for i in range(len(row)):
             statistics[sweep, i] = row[i]
+
+
+@kernel
+def _latent_proposal(pace: Pace, rng: np.random.Generator) -> tuple[float, float]:
+    """`keep` and `step` of this sweep's proposal, keep * u + step * noise."""
+    kind, step = rng.random() * (1 if pace.most_leaps else _FRESH_SHARE), pace.steps[1]
+    if kind < _WALK_SHARE:  # frees rows that lie between two modes of a source
+        return 1.0, step * (1 + 2 * rng.random())
+    if kind < _FRESH_SHARE:
+        return math.sqrt(1 - step * step), step
+    # If the trajectory holds u still, u holds sigma back, and reflecting it overrelaxes sigma.
+    return 1.0 if pace.turn else -1.0, 0.0
+
+
+@kernel
+def _trajectory_length(pace: Pace, rng: np.random.Generator) -> tuple[int, float]:
+    """An even number of leaps, and their step. Both are jittered, against resonance."""
+    longest = pace.steps[0] * (0.8 + 0.5 * rng.random())
+    duration = min(pace.duration * (0.7 + 0.6 * rng.random()), pace.most_leaps * longest)
+    leaps = 2 * math.ceil(0.5 * duration / longest - 1e-9)
+    return leaps, duration / max(leaps, 1)
+
+
+# NumPy's forms of these two take numba seconds to compile.
+@kernel
+def _add(total: Floats, factor: float, vector: Floats) -> None:
+    for i in range(len(total)):
+        total[i] += factor * vector[i]
+
+
+@kernel
+def _copy(source: Floats, destination: Floats) -> None:
+    for i in range(len(source)):
+        destination[i] = source[i]
 
 
 @entry_point
