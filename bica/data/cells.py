@@ -66,7 +66,7 @@ def _evidence(cells: np.ndarray, mark: str) -> tuple[str, str]:
     """Find a cell that needs `mark` as its decimal mark, and one that could go either way."""
     unsure = ""
     for column in cells.T:
-        for cell in islice(column[np.strings.find(column, mark) >= 0], 2000):
+        for cell in islice((cell for cell in column.tolist() if mark in cell), 2000):
             if to_number(cell, mark) is not None:
                 if to_number(cell, _OTHER_MARK[mark]) is None:
                     return cell, unsure
@@ -79,13 +79,15 @@ def to_numbers(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Read a column. Return its numbers, NaN elsewhere, and a mark on each cell that is a word."""
     absent = MISSING_WORDS | {code.lower() for code in missing}
-    if not any((np.strings.find(cells, odd) >= 0).any() for odd in ("_", _OTHER_MARK[decimal])):
+    texts = cells.tolist()  # Python's string methods are several times quicker than NumPy's
+    joined = "".join(texts)
+    if "_" not in joined and _OTHER_MARK[decimal] not in joined:
         try:
-            plain = cells if decimal == "." else np.strings.replace(cells, ",", ".")
-            return np.where(cells == "", "nan", plain).astype(float), np.zeros(len(cells), bool)
+            plain = texts if decimal == "." else [text.replace(",", ".") for text in texts]
+            return np.array([float(text or "nan") for text in plain]), np.zeros(len(texts), bool)
         except ValueError:
             pass  # some cell is not a plain number, so look at each in turn
-    read = [np.nan if cell.lower() in absent else to_number(cell, decimal) for cell in cells]
+    read = [np.nan if cell.lower() in absent else to_number(cell, decimal) for cell in texts]
     return np.array(read, dtype=float), np.array([number is None for number in read])
 
 

@@ -100,7 +100,7 @@ def _digits_read(head: list[str], separator: str) -> int:
 
 def find_table(rows: Iterable[Row], header: bool | None, separator: str | None = None) -> Grid:
     """Find the header and the data among rows that may include titles, blanks and footnotes."""
-    filled = ((line, [cell.strip() for cell in cells]) for line, cells in rows)
+    filled = ((line, [*map(str.strip, cells)]) for line, cells in rows)
     filled = (row for row in filled if any(row[1]))
     head = list(islice(filled, HEAD_ROWS))
     body = [cells for _, cells in head if any(map(is_number, cells))][-50:]
