@@ -26,8 +26,6 @@ from bica.sampler.problem import Problem
 from bica.sampler.runner import Runner
 
 _MOST_RETUNES = 2
-# Chains in different modes stop early: once the goals would need this many budgets.
-_HOPELESS, _LEAST_STALLED_DRAWS = 10, 1000
 
 
 def sample(
@@ -161,8 +159,7 @@ def _draw(
             convergence = assess(judged, diverging, problem.findings.near_gaussian)
             if convergence.shortfall <= 1 or goal == budget:
                 return "converged" if convergence.shortfall <= 1 else "budget", convergence
-            hopeless = goal * convergence.shortfall > _HOPELESS * budget
-            if hopeless and max_draws is None and goal >= _LEAST_STALLED_DRAWS:
+            if max_draws is None and convergence.stalled(goal, budget):
                 return "stalled", convergence
             goal = min(budget, int(goal * np.clip(1.1 * convergence.shortfall, 1.2, 2.5)) + 1)
     except KeyboardInterrupt:

@@ -53,6 +53,11 @@ class Convergence:
     def converged(self) -> bool:
         return self.shortfall <= 1 and self.divergent_share <= _MOST_DIVERGENT
 
+    def stalled(self, draws: int, budget: int) -> bool:
+        """Whether the chains lie in different modes, so that the budget would be spent in vain."""
+        clear = draws >= 1000 or np.median(self._judged(self.rhat)) > 1.5
+        return bool(clear and draws * self.shortfall > 10 * budget)
+
     def source_converged(self) -> np.ndarray:
         rhat, ess = self.goals
         return ((self.rhat["A"] <= rhat) & (self.ess["A"] >= ess)).all("channel").to_numpy()
