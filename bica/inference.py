@@ -105,7 +105,9 @@ def run(
         progress.add_task("Preparing (the first run compiles)", total=None)
         problem = Problem(model)
         m, n = problem.index["Z"].shape
-        require_memory(4 * problem.count * (chains * (n + 4 * m + 3) + threads * 9 * m), "Sampling")
+        tiles = 4 * problem.count * (chains * (n + 4 * m + 3) + threads * 9 * m)
+        gaps = (chains + 3 * threads) * problem.gaps.covariance_bytes if problem.gaps else 0
+        require_memory(tiles + gaps, "Sampling")
         adaptive = draws is None and tune is None
         tune = default_tune(problem) if tune is None else tune
         runner = Runner(problem, seeds, threads, progress)

@@ -1,5 +1,7 @@
 """BICA on data with gaps, dependence, Gaussian sources, blocks and awkward channels."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -80,6 +82,13 @@ def test_gaps_are_fitted_and_imputed():
     covered = ((lower < data.X) & (upper > data.X))[gaps]
     assert abs(covered.mean() - 0.9) < 4 * np.sqrt(0.09 / gaps.any(axis=1).sum())
     np.testing.assert_array_equal(fit.impute(X)[~gaps], X[~gaps])
+
+
+def test_gaps_that_would_not_fit_in_memory_are_refused(monkeypatch):
+    X = np.random.default_rng(0).laplace(size=(2000, 40))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10 * X.nbytes))
+    with pytest.raises(ValueError, match=r"missing cells needs about .* Use fewer rows"):
+        bica.BICA(3, **BRIEF).fit(with_gaps(X, 0.3))
 
 
 def test_gaussian_completion_estimates_the_covariance():

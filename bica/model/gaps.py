@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bica.data.limits import require_memory
+
 
 class Gaps:
     """The missing cells of a table, listed by row and padded to the longest list."""
@@ -11,6 +13,9 @@ class Gaps:
         self.missing = missing[self.rows]
         patterns, self._pattern = np.unique(self.missing, axis=0, return_inverse=True)
         longest = patterns.sum(axis=1).max(initial=0)
+        self.covariance_bytes = 8 * len(self.rows) * int(longest) ** 2
+        cure = "Use fewer rows, or drop the rows or channels with the most gaps."
+        require_memory(5 * self.covariance_bytes, "Fitting the missing cells", cure)
         self._channels = np.argsort(~patterns, axis=1, kind="stable")[:, :longest]
         self._real = np.take_along_axis(patterns, self._channels, axis=1)
         self.channels, self.real = self._channels[self._pattern], self._real[self._pattern]
