@@ -198,7 +198,7 @@ def eeg(_):
         warnings.simplefilter("ignore")
         return timed_fit(bica.BICA(random_state=seed, n_jobs=1, progressbar=False), part)
 
-    jobs = [(X, SEED), (X, SEED + 1), *((half, SEED) for half in np.array_split(X, 2))]
+    jobs = [(X, 1), (X, 2), *((half, 1) for half in np.array_split(X, 2))]
     fits, seconds = zip(*Parallel(-1)(delayed(run)(*job) for job in jobs), strict=True)
     for name, pair in [("seeds", fits[:2]), ("halves", fits[2:])]:
         found = [r[fit.identified_] for r, fit in zip(agreement(*pair, X), pair, strict=True)]

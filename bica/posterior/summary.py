@@ -12,7 +12,6 @@ import xarray as xr
 from bica.data.wording import counted, listed
 from bica.posterior.checks import Checks
 from bica.posterior.convergence import Convergence
-from bica.posterior.verdicts import typical_widening
 
 # An interval for sigma whose lower end is below this share of its upper end is only a bound.
 _BOUND_RATIO = 0.25
@@ -178,7 +177,7 @@ def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) 
     if findings["inflation"]:
         notes.append(
             "To allow for serial dependence between the fitted rows, the draws of A were widened, "
-            f"typically by a factor of {typical_widening(findings):.2f}."
+            f"typically by a factor of {np.median(findings['inflation'][0]) ** 0.5:.2f}."
         )
     if (observed := groups["constant_data"].get("observed")) is not None:
         notes.append(f"{1 - float(observed.mean()):.1%} of the fitted cells are missing.")

@@ -35,11 +35,6 @@ def unshrinking(A: np.ndarray, noise: np.ndarray, which: np.ndarray) -> np.ndarr
     return result
 
 
-def typical_widening(findings: Mapping[str, Any]) -> float:
-    """The factor by which the draws of A were spread to allow for serial dependence."""
-    return float(np.median(findings["inflation"][0]) ** 0.5) if findings["inflation"] else 1.0
-
-
 def source_verdicts(
     posterior: xr.Dataset, convergence: Convergence, findings: Mapping[str, Any]
 ) -> pd.DataFrame:
@@ -48,8 +43,7 @@ def source_verdicts(
     noise, m = noise_sd(posterior), A.shape[2]
     gain = gains(A, unshrinking(A, noise, np.ones(m, bool)) @ A.mean(axis=(0, 1)), noise)
     angle = np.quantile(_angles(gain), 0.9, axis=(0, 1))
-    # Widening also spreads the chains apart, which says nothing about how well they mixed.
-    chain_angle = _angles(gain.mean(axis=1)).max(axis=0) / typical_widening(findings)
+    chain_angle = _angles(gain.mean(axis=1)).max(axis=0)
     leak = (gain**2).mean(axis=(0, 1))
     leak = np.maximum(leak, leak.T) * (1 - np.eye(m))
 
