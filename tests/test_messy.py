@@ -56,6 +56,16 @@ def test_troublesome_input_gives_the_same_sources(clean, trouble):
     assert len(fit.summary().mixing) == 3 * X.shape[1]
 
 
+def test_an_average_reference_is_not_mistaken_for_a_noisy_channel():
+    mixing = [[1.6, 0.3, 0.2], [0.1, 1.2, 0.5], [0.9, 0.8, -0.7], [0.3, 0.2, 0.9], [1, -1, 0]]
+    data = bica.simulate(
+        3 * ["laplace"], mixing=[*mixing, [0.5, 0.5, 0.5]], rows=2000, noise=0.05, random_state=0
+    )
+    fit = bica.BICA(3, **BRIEF).fit(data.X - data.X.mean(axis=1, keepdims=True))
+    assert fit.idata_["posterior"]["sigma"].dims == ("chain", "draw")
+    assert abs(fit.noise_variance_[0] ** 0.5 - 0.05) < 0.015
+
+
 def test_a_square_mixture_gets_noise_by_channel_only_if_it_shows():
     laws, mixing = 2 * ["laplace", "gamma4", "uniform", "bimodal"], np.eye(8) + 0.4
     for noise, dims in [(np.geomspace(0.05, 0.6, 8), 1), (0.0, 0)]:

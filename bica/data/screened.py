@@ -53,6 +53,11 @@ class Screened:
         """Names of the columns of `values`."""
         return [self.channel_names[channel] for channel in self.channels]
 
+    @property
+    def referenced(self) -> bool:
+        """Whether the channels sum to a constant, as they do after an average reference."""
+        return bool((np.abs(self.expansion + 1) < 0.01).all(axis=0).any())
+
     def to_dataset(self) -> "xr.Dataset":
         """Return everything but `info` as arrays and strings that a netCDF file can hold."""
         import xarray as xr

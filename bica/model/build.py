@@ -95,7 +95,7 @@ def build_model(
         raise ValueError(f"thin must be 'auto' or a whole number from 1 up, not {thin!r}.")
     data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
     block = row_blocks(data, *((blocks, None) if np.ndim(blocks) == 0 else (None, blocks)))[0]
-    fitter = PilotFitter(data.values, block, noise, np.random.default_rng(random_state))
+    fitter = PilotFitter(data, block, noise, np.random.default_rng(random_state))
     rank = data.values.shape[1]
     m = rank if n_components in (None, "auto") else int(n_components)  # type: ignore[arg-type]
 

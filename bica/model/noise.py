@@ -11,13 +11,17 @@ _UNIT_GAP = 30
 _LEVEL = 0.05  # a false alarm only slows the chains
 
 
-def noise_groups(noise: str, scale: np.ndarray, sources: int) -> np.ndarray:
+def noise_groups(noise: str, scale: np.ndarray, sources: int, referenced: bool) -> np.ndarray:
     """For each channel, the number of the noise sd that it uses, judging by shape and scale."""
     if noise not in ("auto", "shared", "channel"):
         raise ValueError(f"noise must be 'auto', 'shared' or 'channel', not {noise!r}.")
-    if noise == "channel" or (noise == "auto" and len(scale) > max(sources, 2)):
-        return np.arange(len(scale))
-    groups = np.zeros(len(scale), dtype=int)
+    n = len(scale)
+    # An average reference correlates the noise. Within Ledermann's bound the covariance holds
+    # each channel's sd in place; beyond it, one sd would swell to mimic that correlation.
+    held = not referenced or (n - sources) ** 2 >= n + sources
+    if noise == "channel" or (noise == "auto" and n > max(sources, 2) and held):
+        return np.arange(n)
+    groups = np.zeros(n, dtype=int)
     if noise == "auto":
         order = np.argsort(scale)
         groups[order[1:]] = np.cumsum(scale[order][1:] > _UNIT_GAP * scale[order][:-1])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bica.blockica import fit_blocks
+from bica.data.screened import Screened
 from bica.densities.table import TabulatedDensity
 from bica.mica import fit_mica
 from bica.model.factors import Factors, fit_factors
@@ -46,9 +47,10 @@ class PilotFitter:
     """Fits pilots to one table, which may have gaps."""
 
     def __init__(
-        self, values: np.ndarray, block: np.ndarray, noise: str, rng: np.random.Generator
+        self, data: Screened, block: np.ndarray, noise: str, rng: np.random.Generator
     ) -> None:
         self.block, self.noise, self.rng = block, noise, rng
+        values, self.referenced = data.values, data.referenced
         self._pilots: dict[int, Pilot] = {}
         self.missing = np.isnan(values).sum(axis=1)
         self.completed, self.centre, self.covariance = gaussian_completion(values)
@@ -56,7 +58,7 @@ class PilotFitter:
         self.correlation = self.covariance / np.outer(self.scale, self.scale)
 
     def noise_groups(self, sources: int) -> np.ndarray:
-        return noise_groups(self.noise, self.scale, sources)
+        return noise_groups(self.noise, self.scale, sources, self.referenced)
 
     def tested_groups(self, pilot: Pilot, rows: Rows) -> np.ndarray:
         """`noise_groups`, unless the choice is automatic and those rows speak against them."""
