@@ -2,8 +2,8 @@
 
     python benchmarks/operations.py [small] [large] [eeg] [tenfold] [long]
 
-"small" is 3 sources in 5 channels and 3000 rows, and "large" 12 in 20 and 30,000. "tenfold" uses
-the small fit on 3000, 30,000 and 300,000 rows. "eeg" reads the EEGLAB recording from BICA_DATA,
+"small" is 3 sources in 5 channels and 3000 rows, and "large" 12 in 20 and 30,000. "tenfold" gives
+the small case ten times its rows. "eeg" reads the EEGLAB recording from BICA_DATA,
 and "long" fits 64 channels by 800,000 rows. Times are CPU seconds. Needs the `benchmark` extra.
 """
 
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import tracemalloc
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -152,31 +153,37 @@ def of_size(m, n, rows):
     command("bica fit --csv --report", "fit", "X.csv", "--quiet", *fixed, *outputs)
 
 
+def cost(job):
+    """CPU seconds, then the peak megabytes allocated in a second run: a process reuses memory."""
+    seconds = measure(job)[1]
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak / 1e6
+
+
+def costs_at(X, m):
+    np.savetxt("X.csv", X, delimiter=",")
+    fit = posterior(X, m, **FIXED)
+    jobs = row_operations(fit, X) | {
+        "read CSV": lambda: read_table("X.csv"),
+        "MICA.fit": lambda: bica.MICA(m, random_state=0).fit(X),
+        "BlockICA.fit": lambda: bica.BlockICA(m).fit(X),
+        "BICA.fit": lambda: posterior(X, m, **FIXED),
+        "with_log_likelihood(20)": lambda: fit.with_log_likelihood(20),
+        "save": lambda: fit.save("fit.nc"),
+        "load and summary": lambda: bica.load("fit.nc").summary(),
+        "write_report": lambda: write_report(fit, "fit.html"),
+    }
+    return pd.DataFrame(map(cost, jobs.values()), [*jobs], ["seconds", "MB"])
+
+
 def tenfold():
     m, n, rows = SIZES["small"]
-    X, costs = mixture(m, n, 100 * rows), {}
-    fit = posterior(X[:rows], m, **FIXED)
-    for count in (rows, 10 * rows, 100 * rows):
-        part = X[:count]
-        np.savetxt("X.csv", part, delimiter=",")
-        jobs = row_operations(fit, part) | {
-            "read CSV": lambda: read_table("X.csv"),
-            "MICA.fit": lambda part=part: bica.MICA(m, random_state=0).fit(part),
-            "BlockICA.fit": lambda part=part: bica.BlockICA(m).fit(part),
-        }
-        own, *costs.setdefault("BICA.fit", {})[count] = measure(
-            lambda part=part: posterior(part, m, **FIXED)
-        )
-        jobs |= {
-            "summary": own.summary,
-            "save": lambda own=own: own.save("fit.nc"),
-            "load": lambda: bica.load("fit.nc"),
-            "write_report": lambda own=own: write_report(own, "fit.html"),
-        }
-        for name, job in jobs.items():
-            costs.setdefault(name, {})[count] = measure(job)[1:]
-    for name, by_rows in costs.items():
-        print(f"  {name:22}", *(f"{s:8.3f} s{mb:5.0f} MB" for s, mb in by_rows.values()))
+    X = mixture(m, n, 10 * rows)
+    usual, longer = costs_at(X[:rows], m), costs_at(X, m)
+    print(usual.join(longer / usual, rsuffix=" grow by").round(2).to_string())
 
 
 def eeg():
