@@ -43,9 +43,14 @@ def within(draws, truth):
     return (lower <= truth) & (truth <= upper)
 
 
-def mixing_covered(fit, mixing):
+def direction(A):
+    return A / np.linalg.norm(A, axis=-1, keepdims=True)
+
+
+def mixing_covered(fit, mixing, part=np.asarray):
     order, signs = matched(fit.mixing_, mixing)
-    return within(fit.idata_["posterior"]["A"].to_numpy()[:, :, order] * signs[:, None], mixing.T)
+    draws = fit.idata_["posterior"]["A"].to_numpy()[:, :, order] * signs[:, None]
+    return within(part(draws), part(mixing.T))
 
 
 def one_run(seed, with_amica, max_draws, prior="normal", **recipe):
@@ -57,6 +62,7 @@ def one_run(seed, with_amica, max_draws, prior="normal", **recipe):
     result = {"seconds": time.process_time() - start, "converged": fit.converged_}
     result["divergences"] = int(fit.idata_["sample_stats"]["diverging"].sum())
     result["A"] = mixing_covered(fit, data.mixing).ravel()
+    result["direction"] = mixing_covered(fit, data.mixing, direction).ravel()
     result["bounded"] = fit.summary().noise["only_upper_bound"].mean()
     if data.noise:
         order, signs = matched(fit.mixing_, data.mixing)
@@ -79,7 +85,7 @@ def report(name, runs):
     text.append(
         f"{runs['divergences'].sum()} divergences, median {runs['seconds'].median():.1f} CPU s"
     )
-    for part in runs.columns.intersection(["A", "sources"]):
+    for part in runs.columns.intersection(["A", "direction", "sources"]):
         entries = np.mean(runs[part].tolist(), axis=0)
         text.append(f"{part} {entries.mean():.3f} (least {entries.min():.2f})")
     if "sigma" in runs:

@@ -20,12 +20,10 @@ from bica.data.limits import require_memory
 from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
 from bica.posterior.containers import to_arviz
 from bica.posterior.convergence import Convergence, assess, first_round
-from bica.sampler.chain import default_tune
+from bica.sampler.chain import default_tune, most_retunes
 from bica.sampler.moves import STATISTICS
 from bica.sampler.problem import Problem
 from bica.sampler.runner import Runner
-
-_MOST_RETUNES = 2
 
 
 def sample(
@@ -53,7 +51,7 @@ def sample(
         `max_draws`.
     max_draws : int, optional
         The budget in each chain: by default from 20,000 on small data down to 200 on large.
-        Unless it is given, chains that would need ten times the budget stop early, as "stalled".
+        Unless it is given, chains that would need many times the budget stop early, as "stalled".
     tune : int, optional
         Warm-up sweeps in each chain. If this and `draws` are left out, chains that go on to
         reject or diverge often are tuned again, and their draws until then are dropped.
@@ -146,7 +144,7 @@ def _draw(
             runner.extend(draws)
             return "draws", None
         first = min(max_draws or runner.budget(), first_round(problem.index["Z"].size))
-        for _ in range(_MOST_RETUNES if retune else 0):
+        for _ in range(most_retunes(problem) if retune else 0):
             runner.extend(-(-first // 3))
             if not runner.struggling():
                 break

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from troubles import TROUBLES
 
 import bica
 from bica.model.gaps import gaussian_completion
+from bica.model.mixtures import place_knots
 from bica.model.serial import inflation, is_serial
+from bica.model.settings import Hyperparameters
 from bica.posterior.align import align
 from bica.studies.metrics import matched
 from bica.studies.nonstationary import simulate_blocks
@@ -138,6 +141,35 @@ def test_sources_are_counted(recipe, count):
     model = bica.build_model(bica.simulate(**recipe, random_state=0).X, "auto", random_state=0)
     assert len(model.coords["source"]) == count
     assert count - 1 in dict(model.record.findings.evidence)
+
+
+def test_restarts_doubt_a_subspace_whose_sources_have_no_directions():
+    rng = np.random.default_rng(0)
+    spherical = rng.standard_normal((3000, 5)) * rng.exponential(size=(3000, 1)) ** 0.5
+    X = np.column_stack([rng.uniform(size=(3000, 2)), spherical])
+    model = bica.build_model(X, random_state=0)
+    own = np.abs(model["pilot_unmixing"].get_value() * X.std(axis=0)).argmax(axis=1) < 2
+    repeatability = np.array(model.record.findings.repeatability)
+    assert repeatability[own].min() > 0.99
+    assert np.median(repeatability[~own]) < 0.95
+
+
+def test_only_a_heavy_tail_gets_knots_beyond_its_rows():
+    levels = np.linspace(0, 1, 2002)[1:-1]
+    sources = np.column_stack([stats.t(3).ppf(levels), stats.laplace.ppf(levels)])
+    knots, _ = place_knots(sources / sources.std(axis=0), Hyperparameters())
+    heavy, light = knots.max(axis=1) / (sources / sources.std(axis=0)).max(axis=0)
+    assert heavy > 2
+    assert light == pytest.approx(1)
+
+
+def test_thinning_leaves_enough_rows_for_many_sources():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([autoregressive(0.95, 4000, rng) ** 3 for _ in range(10)])
+    few, many = (bica.build_model(X[:, :m], random_state=0).record.findings for m in (3, 10))
+    assert few.stride > 5
+    assert many.stride == 3  # 12 rows for each of 100 entries
+    assert np.median(many.inflation[0]) > 1.5 * np.median(few.inflation[0] if few.inflation else 1)
 
 
 def test_autocorrelation_times_of_ar_series():

@@ -20,7 +20,7 @@ from bica.model.serial import Inflation, inflation, is_serial
 from bica.model.settings import Hyperparameters
 
 _LEAST_THINNED_ROWS = 200
-_LEAST_ROWS_PER_SOURCE = 20
+_LEAST_ROWS_PER_ENTRY = 12  # of the unmixing; with fewer, chance optima rival the real ones
 _LEAST_BLOCK_ROWS = 10
 _MOST_CELLS = 12_000_000  # in a chain's tiles; a gradient then takes about 50 ms
 
@@ -175,7 +175,7 @@ def stored_pilot(constants: Mapping[str, np.ndarray]) -> Pilot:
 def _stride(thin: int | str, sources: np.ndarray, channels: int, block: np.ndarray) -> int:
     rows, m = sources.shape
     if thin == "auto":
-        least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_SOURCE * m, 4 * channels)
+        least = max(_LEAST_THINNED_ROWS, _LEAST_ROWS_PER_ENTRY * m**2, 4 * channels)
         longest = min(rows // least, np.bincount(block).min() // _LEAST_BLOCK_ROWS)
         stride = min(round(inflation(sources, m).typical), longest) if is_serial(sources) else 1
         stride = max(stride, -(-rows * (channels + 2 * m) // _MOST_CELLS))

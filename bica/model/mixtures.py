@@ -14,6 +14,11 @@ _LEAST_BANDWIDTH = 0.25
 # The closest that knots need be, in units of a source's blur: the inverse root of its Fisher
 # information. Closer knots give many sets of weights that fit alike, between which chains stall.
 _USEFUL_GAP = 0.55
+_LEAST_PLACES = 8
+# A tail is heavy if one row lies this many sds out, and makes this share of the fourth moment, on
+# which the variance's error depends.
+_HEAVY_SDS, _HEAVY_SHARE = 6.0, 0.15
+_REACH = 2.5  # times the largest value
 
 
 def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
@@ -33,21 +38,33 @@ def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray
 
 
 def _placed(sources: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Knots and their gaps. A smooth source gets fewer places, some with several knots each."""
+    """Knots and their gaps. A heavy tail gets a knot at each end far beyond the rows: a longer
+    record would hold larger values, and they would add much to the variance that scales A."""
     knots, gaps = np.empty((2, sources.shape[1], count))
     for j, source in enumerate(sources.T):
-        # A source that is mostly quiet needs its knots crowded towards zero.
-        spread = np.clip(3 * np.median(np.abs(source)), 0.02, 2)
-        finest = 2 * asinh_knots(source, count, spread)[1].min()
-        blur = source.std() / fitted_scores(source).std()
-        useful = _USEFUL_GAP * blur * (len(source) / 1000) ** -0.1
-        places = int(np.clip(1 + round((count - 1) * finest / useful), min(count, 8), count))
-        grid, half_gaps = asinh_knots(source, places, spread)
-        at = np.sort(
-            np.append(np.arange(places), np.linspace(1, places - 2, count - places).round())
-        )
-        knots[j], gaps[j] = grid[at.astype(int)], 2 * half_gaps[at.astype(int)]
+        largest, fourth = np.abs(source).max(), (source**4).sum()
+        heavy = largest > _HEAVY_SDS * source.std() and largest**4 > _HEAVY_SHARE * fourth
+        if heavy and count >= _LEAST_PLACES + 2:
+            far = _REACH * largest
+            inner, inner_gaps = _over_rows(source, count - 2)
+            knots[j], gaps[j] = (-far, *inner, far), (0.7 * far, *inner_gaps, 0.7 * far)
+        else:
+            knots[j], gaps[j] = _over_rows(source, count)
     return knots, gaps
+
+
+def _over_rows(source: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A smooth source gets fewer places than knots, some with several knots each."""
+    # A source that is mostly quiet needs its knots crowded towards zero.
+    spread = np.clip(3 * np.median(np.abs(source)), 0.02, 2)
+    finest = 2 * asinh_knots(source, count, spread)[1].min()
+    blur = source.std() / fitted_scores(source).std()
+    useful = _USEFUL_GAP * blur * (len(source) / 1000) ** -0.1
+    places = min(max(1 + round((count - 1) * finest / useful), _LEAST_PLACES), count)
+    grid, half_gaps = asinh_knots(source, places, spread)
+    repeated = np.linspace(1, places - 2, count - places).round().astype(int)
+    at = np.sort(np.append(np.arange(places), repeated))
+    return grid[at], 2 * half_gaps[at]
 
 
 def _with_bandwidth(

@@ -14,6 +14,8 @@ from bica.model.noise import group_scale, is_unequal, noise_groups
 
 _MOST_ROWS = 60_000
 _ROWS_PER_SOURCE = 60
+_MOST_RESTARTS = 12
+_SAME_OPTIMUM = 0.98  # the least correlation between two estimates of one source
 
 Rows = slice | np.ndarray
 
@@ -126,13 +128,16 @@ class PilotFitter:
         return Pilot(centre, scale, mixing.T @ loadings, unmixing @ to_factors, np.sqrt(noise))
 
     def repeatability(self, pilot: Pilot) -> np.ndarray:
-        """Each source's least correlation with its match in two more fits, to different
-        random subsets of the rows. Chains start near the pilot, so they alone would not reveal a
-        second optimum."""
+        """Each source's least correlation with its match in more fits, from other starts and on
+        nine tenths of the rows. Chains start near the pilot, so they alone would not reveal a
+        second optimum. Where the first two fits show that there are some, more look for the rest.
+        """
         m = len(pilot.mixing)
-        least, count = np.ones(m), len(self.missing)
-        for _ in range(2 if m > 2 else 0):
-            rows = np.sort(self.rng.permutation(count)[: min(count - count // 10, _MOST_ROWS // 4)])
+        least, chosen = np.ones(m), self.fullest(m, slice(None))
+        for done in range(_MOST_RESTARTS if m > 2 else 0):
+            if done >= 2 and least.min() > _SAME_OPTIMUM:
+                break
+            rows = np.sort(self.rng.permutation(chosen)[len(chosen) // 10 :])
             other = self._fit(m, rows).unmixing
             both = np.vstack([pilot.unmixing, other])
             covariance = both @ self.covariance @ both.T

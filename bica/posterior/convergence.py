@@ -55,8 +55,9 @@ class Convergence:
 
     def stalled(self, draws: int, budget: int) -> bool:
         """Whether the chains lie in different modes, so that the budget would be spent in vain."""
-        clear = draws >= 1000 or np.median(self._judged(self.rhat)) > 1.5
-        return bool(clear and draws * self.shortfall > 10 * budget)
+        enough, hopeless = (budget / 4, 3) if self.many else (1000, 10)
+        clear = draws >= enough or np.median(self._judged(self.rhat)) > 1.5
+        return bool(clear and draws * self.shortfall > hopeless * budget)
 
     def source_converged(self) -> np.ndarray:
         rhat, ess = self.goals

@@ -13,7 +13,7 @@ from bica.posterior.convergence import Convergence
 # In degrees. Two estimates of a source that are 18 degrees apart correlate at 0.95.
 _WIDEST_ANGLE = 25.0
 _WIDEST_CHAIN_ANGLE = 13.0
-_LEAST_REPEATABILITY = 0.9
+_LEAST_REPEATABILITY = 0.95
 _MOST_DRAWS = 100  # of each chain
 
 

@@ -45,6 +45,10 @@ def default_tune(problem: Problem) -> int:
     return 150 if problem.size <= _LARGE else 40
 
 
+def most_retunes(problem: Problem) -> int:
+    return 2 if problem.size <= _LARGE else 1
+
+
 class Chain:
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
         self.problem, self.rng = problem, rng
