@@ -108,9 +108,14 @@ def against_pymc():
         )
 
 
-def against_amica():
-    data = bica.simulate("eeg", random_state=SEED)
-    bica.BICA(draws=10, tune=10, progressbar=False).fit(data.X[:500, :3])  # loads the kernels
+def at_eeg_size():
+    """Three data sets, since the length of a default run depends on sigma's luck."""
+    bica.BICA(draws=10, tune=10, progressbar=False).fit(bica.simulate("tall").X)  # loads kernels
+    for seed in range(SEED, SEED + 3):
+        against_amica(bica.simulate("eeg", random_state=seed))
+
+
+def against_amica(data):
     wall = time.perf_counter()
     fit, seconds = timed_fit(bica.BICA(random_state=0, progressbar=False), data.X)
     wall, peak = time.perf_counter() - wall, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -121,7 +126,6 @@ def against_amica():
         f"{(table['r_hat'] <= 1.05).mean():.1%} R-hat <= 1.05"
     )
     results = {"BICA": (fit.mixing_, seconds), "AMICA": run_amica(data.X)}
-    bica.MICA().fit(data.X[:500, :3])
     picard = Picard(ortho=False, extended=True, random_state=0)
     for name, estimator in [("MICA", bica.MICA(random_state=0)), ("Picard", picard)]:
         fitted, seconds = timed_fit(estimator, data.X)
@@ -181,7 +185,7 @@ def startup():
             print(f"bica demo, {label}: {time.perf_counter() - start:.1f} s")
 
 
-PARTS = {"pymc": against_pymc, "eeg": against_amica, "scaling": scaling, "startup": startup}
+PARTS = {"pymc": against_pymc, "eeg": at_eeg_size, "scaling": scaling, "startup": startup}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
