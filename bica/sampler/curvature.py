@@ -92,7 +92,8 @@ def prior_curvature(
         probe[blocks[at][:, k]] += nudge[blocks[at][:, k]]
     empty = no_rows(rows, len(probes))
     values, gradients = evaluate_batch(probes, target, empty, problem.prior.function)
-    usable = np.isfinite(values + gradients.sum(axis=1))  # a probe may leave the prior's support
+    # A probe may leave the prior's support.
+    usable = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
     changes = np.where(usable[:, None] & smooth, gradients[-1] - gradients, 0)
 
     curvatures = [np.zeros((*block.shape, block.shape[1])) for block in blocks]
