@@ -1,6 +1,7 @@
 """Whether the chains agree and have drawn enough."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -72,8 +73,11 @@ def first_round(entries: int) -> int:
 def assess(posterior: xr.Dataset, diverging: np.ndarray, near_gaussian: list[int]) -> Convergence:
     draws = posterior[["A", "sigma"]]
     # ArviZ takes a range below 1e-15 for a constant, whatever the units, and calls it perfect.
+    # A power of two rescales exactly. Other factors would break the tie about the median in the
+    # folded R-hat by rounding, so that a loaded fit's R-hat could differ from the original's.
     spread = draws.std(("chain", "draw"))
-    draws = (draws / spread).fillna(0)
+    unit: Any = 2 ** np.rint(np.log2(spread.where(spread > 0)))
+    draws = (draws / unit).fillna(0)
     count = draws.sizes["draw"]
     if count < 8:
         rhat, ess = xr.full_like(spread, np.inf), xr.ones_like(spread)

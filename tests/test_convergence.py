@@ -1,0 +1,27 @@
+import arviz as az
+import numpy as np
+import pytest
+import xarray as xr
+
+from bica.posterior.convergence import assess
+
+
+def posterior(change=np.asarray):
+    rng = np.random.default_rng(0)
+    A, sigma = rng.normal(size=(2, 40, 8, 8)), rng.random((2, 40))
+    dims = ("chain", "draw", "source", "channel")
+    return xr.Dataset({"A": (dims, change(A)), "sigma": (dims[:2], change(sigma))})
+
+
+@pytest.mark.parametrize("change", [np.asarray, np.asfortranarray, lambda x: x * 2.0**-70])
+def test_diagnostics_are_arvizs_in_any_units_or_memory_order(change):
+    found = assess(posterior(change), np.zeros((2, 40)), [])
+    xr.testing.assert_allclose(found.rhat, az.rhat(posterior()), rtol=1e-10)
+    xr.testing.assert_allclose(found.ess, az.ess(posterior()), rtol=1e-10)
+
+
+def test_a_quantity_that_never_moves_has_not_converged():
+    draws = posterior()
+    draws["sigma"][:] = 0.5
+    found = assess(draws, np.zeros((2, 40)), [])
+    assert (found.worst_rhat, found.least_ess, found.converged) == (np.inf, 1, False)
