@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Integers, kernel, summing_kernel
+from bica.sampler.matrices import Floats, Integers, add_term, kernel
 
 _MOST_BOUNCES = 50  # for each coordinate, in one leapfrog step
 
@@ -20,7 +20,7 @@ class Mass(NamedTuple):
     positive: Integers  # in that order: 1 for a coordinate that bounces off zero
 
 
-@summing_kernel
+@kernel
 def add_product(mass: Mass, blocks: Floats, vector: Floats, factor: float, total: Floats) -> None:
     """total += factor * matrix @ vector, for one of `mass`'s block-diagonal matrices."""
     ordered = np.empty(len(mass.order))
@@ -33,7 +33,7 @@ def add_product(mass: Mass, blocks: Floats, vector: Floats, factor: float, total
         for i in range(size):
             inner = 0.0
             for k in range(size):
-                inner += block[i, k] * part[k]
+                inner = add_term(inner, block[i, k] * part[k])
             total[mass.order[start + i]] += factor * inner
         start += size
         at += size * size

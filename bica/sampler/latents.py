@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Singles, kernel, summing_kernel
+from bica.sampler.matrices import Floats, Singles, add_term, kernel
 from bica.sampler.rows import Rows
 
 
@@ -47,7 +47,7 @@ def settle_latents(rows: Rows, old: Singles, hurdles: Floats) -> float:
     return moved / count
 
 
-@summing_kernel
+@kernel
 def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> float:
     """Kick u's momentum by the rows' log weights, then follow u's normal prior exactly.
 
@@ -66,7 +66,7 @@ def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> flo
             squares = np.float32(0)
             for t in range(width):
                 pushed = p[t] + push * force[j, t]
-                squares += u[t] * u[t] + pushed * pushed
+                squares = add_term(squares, u[t] * u[t] + pushed * pushed)
                 halfway = u[t] + shear * pushed
                 pushed -= sine * halfway
                 u[t], p[t] = halfway + shear * pushed, pushed

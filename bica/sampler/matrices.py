@@ -16,9 +16,17 @@ _compile = partial(numba.njit, fastmath={"contract"}, error_model="numpy", no_cf
 entry_point: Any = _compile(cache=True, nogil=True)
 kernel: Any = _compile(no_cpython_wrapper=True)
 inline_kernel: Any = _compile(no_cpython_wrapper=True, forceinline=True)
-# Lets sums vectorise. Elsewhere that freedom would make rounding depend on where small arrays
-# happen to lie in memory, and so on the number of threads.
-summing_kernel: Any = _compile(no_cpython_wrapper=True, fastmath={"contract", "reassoc", "nsz"})
+_unordered: Any = _compile(no_cpython_wrapper=True, fastmath={"contract", "reassoc"})
+
+
+@_unordered
+def add_term(total: Any, term: Any) -> Any:
+    """An addition that may be reordered, so that a sum over a loop can be vectorised.
+
+    Nothing else has that freedom. With it, rounding would depend on where small arrays lie in
+    memory, and on whether the code was just compiled or loaded from the cache.
+    """
+    return total + term
 
 
 @kernel
@@ -55,7 +63,7 @@ def add_corner(total: Floats, matrix: Floats) -> None:
             total[i, j] += matrix[i, j]
 
 
-@summing_kernel
+@kernel
 def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
     """The lower Cholesky factor and its inverse; NaN, not an exception, if there is none."""
     size = len(matrix)
@@ -65,7 +73,7 @@ def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
         for j in range(i + 1):
             rest = matrix[i, j]
             for k in range(j):
-                rest -= root[i, k] * root[j, k]
+                rest = add_term(rest, -root[i, k] * root[j, k])
             root[i, j] = math.sqrt(rest) if i == j else rest * inverse[j, j]
         inverse[i, i] = 1 / root[i, i]
         for k in range(i):

@@ -10,9 +10,9 @@ from bica.sampler.matrices import (
     Integers,
     Singles,
     add_corner,
+    add_term,
     entry_point,
     kernel,
-    summing_kernel,
 )
 from bica.sampler.tables import (
     MANTISSA_BITS,
@@ -120,7 +120,7 @@ def _shift_rows(rows: Rows, block: int, shift_map: Floats) -> Integers:
     return reach
 
 
-@summing_kernel
+@kernel
 def _look_up(rows: Rows, tile: int, j: int, table: Table, bins: Integers, work: Singles) -> float:
     """Add source j's factor to a tile's log weights and the table's moments, and set its slopes.
 
@@ -144,11 +144,11 @@ def _look_up(rows: Rows, tile: int, j: int, table: Table, bins: Integers, work: 
         half_square = single(0.5) * pull * shifts[tile, j, t]
         slopes[tile, j, t] += pull
         rows.log_weights[tile, t] += work[1, t] + half_square
-        squares += half_square
+        squares = add_term(squares, half_square)
     return float(squares)
 
 
-@summing_kernel
+@kernel
 def _cross(tile: Singles, slopes: Singles, result: Singles) -> None:
     """result = tile @ slopes.T, where BLAS would be slower for very few sources."""
     if len(slopes) > 4:
@@ -158,5 +158,5 @@ def _cross(tile: Singles, slopes: Singles, result: Singles) -> None:
         for j in range(len(slopes)):
             inner = single(0)
             for t in range(tile.shape[1]):
-                inner += tile[c, t] * slopes[j, t]
+                inner = add_term(inner, tile[c, t] * slopes[j, t])
             result[c, j] = inner

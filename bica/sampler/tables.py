@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from bica.sampler.matrices import Floats, Singles, inline_kernel, kernel, summing_kernel
+from bica.sampler.matrices import Floats, Singles, add_term, inline_kernel, kernel
 
 single = np.float32
 MANTISSA_BITS = 23
@@ -152,7 +152,7 @@ def look_up(cubics: Singles, moments: Floats, at: int, t: np.float32) -> tuple[A
     return value, slope
 
 
-@summing_kernel
+@kernel
 def table_gradient(table: Table, mixture: Floats, blur: float, gradient: Floats) -> float:
     """Write the gradient in `mixture` of the sum of the look-ups so far, and return that sum."""
     means, variances, moments = mixture[1], mixture[2], table.moments
@@ -176,9 +176,9 @@ def table_gradient(table: Table, mixture: Floats, blur: float, gradient: Floats)
             score = precision * (mean - nodes[i])
             d_score = shares[k, i] * d_slope[i]
             d_exponent = shares[k, i] * d_value[i] + d_score * (score - slopes[i])
-            d_weight += d_exponent
-            d_mean += d_score * precision - d_exponent * score
-            d_variance += single(0.5) * d_exponent * (score * score - precision)
-            d_variance -= d_score * score * precision
+            d_weight = add_term(d_weight, d_exponent)
+            d_mean = add_term(d_mean, d_score * precision - d_exponent * score)
+            by_value = single(0.5) * d_exponent * (score * score - precision)
+            d_variance = add_term(d_variance, by_value - d_score * score * precision)
         gradient[0, k], gradient[1, k], gradient[2, k] = d_weight, d_mean, d_variance
     return total
