@@ -128,7 +128,7 @@ def _convergence_sentence(
     figures = (
         f"worst R-hat {convergence.worst_rhat:.3f} (goal {rhat}), least ESS "
         f"{convergence.least_ess:.0f} (goal {ess}), "
-        f"{int(groups['sample_stats']['diverging'].sum())} divergences."
+        f"{counted(np.flatnonzero(groups['sample_stats']['diverging']), 'divergence')}."
     )
     if not (verdicts["verdict"] == "identified").any():
         return f"NOT CONVERGED, as no source is identified: {how}; {figures}"
