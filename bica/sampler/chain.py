@@ -30,6 +30,8 @@ _TURN = 2.2
 _NEGLIGIBLE_COUPLING = 1e-4  # for each cell
 _SOFTNESS = 2.0
 _MORE_CAUTION = 0.06  # in the acceptance rate, each time a chain is tuned again
+# Very few rows allow a nearly singular A, which a chain can only leave by short steps.
+_FEW_ROWS, _SHORT_SHARE = 100, 0.25
 _GROUPS_PER_COORDINATE = (4, 10)  # early and late in warm-up
 
 
@@ -61,6 +63,7 @@ class Chain:
         self.position = problem.position(problem.start, problem.prior.start, self.target.softness)
         integrator = _LEAPFROG if problem.size <= _MOST_FOR_LEAPFROG else _TWO_STAGE
         self.pace = Pace(np.array([0.2, 0.7]), _DURATION, _MOST_LEAPS, 0.0, *integrator, 0.0)
+        self.pace = self.pace._replace(short_share=_SHORT_SHARE * (count < _FEW_ROWS))
         self.blocks = curvature.coordinate_blocks(problem)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in self.blocks]
         self.mass = curvature.mass_matrix(problem, self.blocks, self.curvatures)

@@ -28,6 +28,7 @@ STATISTICS: dict[str, Any] = {
     "n_steps": np.int64,
     "latent_acceptance_rate": np.float64,
 }
+_SHORTEST_STEP = 0.03  # as a share of the tuned one
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
 _LATENT_ACCEPTANCE = 0.4
 # The shares of sweeps that start with a random walk in u, and with that or a fresh proposal.
@@ -43,6 +44,7 @@ class Pace(NamedTuple):
     longest_step: float
     gain: float  # of the adaptation; 0 once warm-up is over
     acceptance: float = 0.8  # the adaptation's goal
+    short_share: float = 0.0  # of trajectories after warm-up, which take far shorter steps
 
 
 @entry_point
@@ -149,6 +151,8 @@ def _trajectory_length(pace: Pace, rng: np.random.Generator) -> tuple[int, float
     longest = pace.steps[0] * (0.8 + 0.5 * rng.random())
     duration = min(pace.duration * (0.7 + 0.6 * rng.random()), pace.most_leaps * longest)
     leaps = 2 * math.ceil(0.5 * duration / longest - 1e-9)
+    if pace.short_share and not pace.gain and rng.random() < pace.short_share:
+        duration *= _SHORTEST_STEP ** rng.random()
     return leaps, duration / max(leaps, 1)
 
 
