@@ -21,7 +21,8 @@ def test_sweeps_keep_the_joint_distribution(name):
 
 @pytest.mark.parametrize("prior", ["normal", "lu"])
 def test_ranks_are_uniform(prior):
-    assert min(calibration.calibration(50, 0, prior=prior).values()) > 1e-4
+    # Ranks are uniform only among independent draws, so the chains are long and much thinned.
+    assert min(calibration.calibration(50, 0, draws=1500, prior=prior).values()) > 1e-4
 
 
 @pytest.mark.parametrize("prior", ["normal", "lu"])
