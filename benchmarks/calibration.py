@@ -1,189 +1,198 @@
-"""Is the sampler exact? A joint-distribution test and simulation-based calibration.
+"""Is the sampler exact? A joint-distribution test and a rank test, for both likelihoods.
 
-    python benchmarks/calibration.py [replications of the calibration] [draws in each]
+    python benchmarks/calibration.py [replications of the rank test] [sweeps between its draws]
 
-Both draw parameters and data from the PyMC model itself, with its pilot, knots, scales and pivots
-fixed beforehand. Each is then repeated with a bug planted in the sampler's copy of the model.
+Both draw parameters and data from the PyMC model itself, with its constants fixed beforehand.
+Each planted bug runs beside the honest sampler, on the same data and with the same tuning.
 """
 
 import sys
+from copy import copy
 
 import numpy as np
-import pymc as pm
+from calibration_worlds import Setting
 from scipy import stats
 
-from bica.model.build import Findings, with_record
-from bica.model.graph import Table, assemble
-from bica.model.pilot import Pilot
-from bica.model.settings import Hyperparameters
 from bica.sampler.builtin import SCALAR_SETTINGS
-from bica.sampler.chain import Chain
-from bica.sampler.curvature import mass_matrix
-from bica.sampler.imputation import fit_cells
-from bica.sampler.problem import Problem
-from bica.sampler.rows import update_cross
-from bica.sampler.target import raw_parameters
 
+# An exact sampler fails each test about once in 5,000 runs, given up to 17 quantities.
+LARGEST_Z, LEAST_P = 4.5, 1e-5
+JOINT_PER_RANK = 10  # replications
+_RANKS, _TUNE, _JOINT_SWEEPS = 8, 40, 8
+
+
+def honest(chain):
+    pass
+
+
+def wrong_dirichlet(chain):
+    densities = chain.target.densities
+    wrong = densities._replace(concentration=2 * densities.concentration)
+    chain.target = chain.target._replace(densities=wrong)
+
+
+def _scale_constants(chain, at, factor):
+    constants = chain.target.constants.copy()
+    constants[at] *= factor
+    chain.target = chain.target._replace(constants=constants)
+
+
+def wrong_prior_scale(chain):
+    """Halves the scale of A, in the Normal and the LU prior alike."""
+    _scale_constants(chain, SCALAR_SETTINGS + np.arange(len(chain.target.centre)), 0.5)
+
+
+def wrong_tilt_prior(chain):
+    _scale_constants(chain, SCALAR_SETTINGS - 3, 0.8)
+
+
+def extra_noise(chain):
+    """Adds a variance that the model of independent rows does not have."""
+    chain.target = chain.target._replace(noise_floor=chain.target.noise_floor + 0.25)
+
+
+def wrong_block_shares(chain):
+    """Standardises the sources as if the first block held most of the rows."""
+    wrong = chain.target.densities._replace(shares=np.array([0.9, 0.05, 0.05]))
+    chain.target = chain.target._replace(densities=wrong)
+
+
+def halved_noise(chain):
+    """Without gaps, the kernel with memory uses `to_white` only to carry the noise."""
+    chain.target = chain.target._replace(to_white=chain.target.to_white / 2)
+
+
+def wrong_filter_prior(chain):
+    chain.target = chain.target._replace(filter_precision=4 * chain.target.filter_precision)
+
+
+def wrong_leftover(chain):
+    """Halves the sd of what the sources leave of a row, which only the missing cells feel."""
+    chain.target = chain.target._replace(leftover_precision=4 * chain.target.leftover_precision)
+
+
+def wrong_block_ends(chain):
+    """Gives the first block's rows to the second."""
+    ends = chain.series.block_ends.copy()
+    ends[1] = 0
+    chain.series = chain.series._replace(block_ends=ends)
+
+
+def wrong_momentum(chain):
+    """Draws the momenta a quarter wider than the mass matrix says."""
+    chain.mass = chain.mass._replace(root=1.25 * chain.mass.root)
+
+
+# Each setting, and the bugs that are planted in it.
 SETTINGS = {
-    "normal": {"prior": "normal"},
-    "lu": {"prior": "lu"},
-    "tall, noise by channel": {"prior": "normal", "channels": 4},
-    "tall, missing cells": {"prior": "lu", "channels": 3, "missing": 0.25},
+    "noisy: square": (Setting(), [wrong_dirichlet, wrong_prior_scale, extra_noise]),
+    "noisy: LU": (Setting(prior="lu"), [wrong_prior_scale]),
+    "noisy: tall, gaps": (Setting(noise="channel", channels=4, missing=0.25), []),
+    "noisy: blocks": (Setting(blocks=True), [wrong_tilt_prior, wrong_block_shares]),
+    "noisy: large, u still": (Setting(channels=3, large=True, still=True), [wrong_momentum]),
+    "noisy: large, blocks, gaps": (Setting(channels=3, missing=0.2, blocks=True, large=True), []),
+    "exact: square": (Setting(2, "none"), [wrong_dirichlet, wrong_prior_scale, wrong_filter_prior]),
+    "exact: no lags, tall, LU": (Setting(0, "none", "lu", channels=4), [wrong_prior_scale]),
+    "exact: tall, gaps": (Setting(2, "none", channels=3, missing=0.2), [wrong_leftover]),
+    "exact: blocks": (Setting(1, "none", blocks=True), [wrong_tilt_prior, wrong_block_ends]),
+    "exact: noise": (Setting(1), [halved_noise]),
+    "exact: noise, tall, LU, gaps": (Setting(2, "channel", "lu", channels=4, missing=0.2), []),
+    "exact: large, tall": (Setting(4, "none", channels=3, large=True), [wrong_momentum]),
+    "exact: large, noise, blocks, gaps": (
+        Setting(1, channels=3, missing=0.2, blocks=True, large=True),
+        [],
+    ),
 }
 
 
-def wrong_dirichlet(target):
-    return target._replace(densities=target.densities._replace(concentration=1.0))
+def walk(world, tuned, sampler, draw, seed, steps, sweeps):
+    """The quantities after each of `steps` runs of `sweeps` sweeps from the drawn parameters.
+    `seed` draws the chain's other variables there."""
+    if not steps:
+        return []
+    chain = copy(tuned)
+    sampler(chain)
+    world.place(chain, draw, np.random.default_rng(seed))
+    found = []
+    for _ in range(steps):
+        drawn = world.problem.parameters(chain.sweep(sweeps).draws[-1])
+        found.append(world.quantities(drawn | {"X": world.completed(chain, draw)}))
+    return found
 
 
-def wrong_prior_scale(target):
-    """Divides A by half of its scale, in the Normal and the LU prior alike."""
-    constants = target.constants.copy()
-    constants[SCALAR_SETTINGS:][: len(target.scale)] /= 2
-    return target._replace(constants=constants)
+def joint_test(world, samplers, replications, rng):
+    """For each sampler, z-scores of the change in each quantity's place and spread when
+    (parameters, data), drawn from their joint law, go through a few sweeps.
+
+    An exact sampler keeps that law, whether it mixes well or not. The mass matrix and the pace
+    come from one warm-up on a fixed table.
+    """
+    reference = world.chain(None, rng, 150)
+    pace = reference.pace._replace(steps=reference.pace.steps * [0.7, 1])
+    before, after = [], {sampler: [] for sampler in samplers}
+    for draw in world.draws(replications, rng):
+        chain, seed = world.chain(draw, rng, 0), rng.integers(2**63)
+        chain.mass, chain.pace = reference.mass, pace
+        before.append(world.quantities(draw))
+        for sampler in samplers:
+            after[sampler] += walk(world, chain, sampler, draw, seed, 1, _JOINT_SWEEPS)
+    scores = {}
+    for sampler in samplers:
+        places = stats.rankdata(before + after[sampler], axis=0) / (2 * replications) - 0.5
+        changes = np.subtract(*np.split(np.hstack([places, places**2]), 2))
+        scores[sampler] = changes.mean(axis=0) / stats.sem(changes)
+    return scores
 
 
-def wrong_noise(target):
-    """Adds a variance that the model does not have."""
-    return target._replace(noise_floor=target.noise_floor + 0.25)
+def rank_test(world, samplers, replications, sweeps, rng):
+    """For each sampler, p-values of the uniformity of the truth's rank in each quantity.
 
-
-BUGS = (wrong_dirichlet, wrong_prior_scale, wrong_noise)
-
-
-class World:
-    """A small model with fixed constants, and the sampler's view of data drawn from it."""
-
-    def __init__(self, rows, prior, channels=2, missing=0.0, bug=None):
-        rng = np.random.default_rng(0)
-        mixing = np.array([[0.6, 1.0, -0.5, 0.3], [1.0, -0.4, 0.7, 0.5]])[:, :channels]
-        ones = np.ones(channels)
-        pilot = Pilot(0 * ones, ones, mixing, np.linalg.pinv(mixing).T, 0.3 * ones)
-        complete = rng.standard_normal((rows, channels))
-        self.seen = rng.random(complete.shape) >= missing
-        self.seen[~self.seen.any(axis=1), 0] = True
-        table = Table(
-            np.where(self.seen, complete, np.nan),
-            complete,
-            np.arange(rows),
-            range(channels),
-            np.zeros(rows, int),
-        )
-        hyper = Hyperparameters(knots=np.linspace(-2, 2, 6))
-        groups = np.arange(channels) * (channels > 2)
-        model = assemble(table, pilot, groups, prior, hyper)
-        self.model = with_record(model, Findings(), prior, hyper)
-        self.problem = Problem(self.model)
-        if bug:
-            self.problem.target = bug(self.problem.target)
-
-    def draws(self, count, seed):
-        variables = [*self.model.basic_RVs]
-        values = pm.draw(variables, count, random_seed=seed, mode="FAST_COMPILE")
-        return [
-            {v.name: x[at] for v, x in zip(variables, values, strict=True)} for at in range(count)
-        ]
-
-    def chain(self, draw, rng):
-        """A chain at the drawn parameters, given the drawn data."""
-        problem = self.problem
-        draw["smoothing"] = np.maximum(draw["smoothing"], 1e-12)
-        X = rng.normal(draw["mean"] + draw["S"] @ draw["A"], draw["sigma"])
-        X[self.seen] = draw["X"].ravel()
-        draw["complete"] = X
-        problem.pilot_rows = (X @ problem.inverse_basis).astype(np.float32)
-        problem.target = problem.target._replace(frame=draw["frame"])
-        problem.start = [draw[variable.name] for variable in problem.core]
-        if "mu_a" in draw:
-            problem.prior.start[:] = np.log(draw["variance_a"]), draw["mu_a"]
-        return Chain(problem, rng)
-
-
-def quantities(draw):
-    """Test functions of the parameters, along any leading axes."""
-    A, theta = draw["A"], draw["theta"]
-    sigma = draw["sigma"] if draw["sigma"].ndim == A.ndim - 2 else draw["sigma"][..., 0]
+    Each data set has its own warm-up, which never sees the truth. The truth then takes a random
+    place in a chain, which is run from there in both directions. For a reversible sampler its
+    rank is then uniform, however correlated the draws are (Besag and Clifford's serial test).
+    Trajectories are reversible. The noisy model's moves of the latents between them make that
+    approximate, by one more such move at the truth.
+    """
+    ranks = {sampler: [] for sampler in samplers}
+    for draw in world.draws(replications, rng):
+        chain, truth = world.chain(draw, rng, _TUNE), world.quantities(draw)
+        earlier, seed = rng.integers(_RANKS), rng.integers(2**63)
+        for sampler in samplers:
+            others = [
+                found
+                for steps in (earlier, _RANKS - 1 - earlier)
+                for found in walk(world, chain, sampler, draw, seed, steps, sweeps)
+            ]
+            # A chain that has not moved ties with the truth, but for rounding.
+            tied = np.isclose(others, truth, rtol=1e-5, atol=0)
+            below = (np.less(others, truth) & ~tied).sum(axis=0)
+            ranks[sampler].append(below + rng.integers(tied.sum(axis=0) + 1))
+    # Linear and quadratic contrasts: a bias tilts the histogram, and a wrong width bends it.
+    contrasts = np.linalg.qr(np.vander(np.arange(_RANKS), 3, increasing=True)).Q[:, 1:]
+    sums = {sampler: contrasts[np.array(found)].sum(axis=0) for sampler, found in ranks.items()}
     return {
-        "A[0, 0]": A[..., 0, 0],
-        "A[1, 0]": A[..., 1, 0],
-        "size of A": np.log((A**2).sum(axis=(-1, -2))),
-        "det": np.linalg.slogdet(A @ A.swapaxes(-1, -2)).logabsdet,
-        "sigma": sigma,
-        "mean": draw["mean"][..., 1],
-        "smoothing": draw["smoothing"][..., 0] ** 0.5,
-        "spread of theta": -np.log(np.sort(theta)[..., -2].mean(axis=-1) + 1e-4),
+        sampler: stats.chi2.sf((total**2).sum(axis=1) * _RANKS / replications, 2)
+        for sampler, total in sums.items()
     }
 
 
-def exact_latents(chain, draw, rng):
-    """Set u to a draw from its law given the sources and the data."""
-    rows, problem = chain.rows, chain.problem
-    raw, _, psi = raw_parameters(chain.position, chain.target)
-    B, offset = raw[:-1], raw[-1]
-    noise = draw["complete"] - draw["mean"] - draw["S"] @ draw["A"]
-    sources = (draw["complete"] - noise - offset) @ np.linalg.pinv(B)
-    rows.tiles[:, -len(B) :] = 0
-    chain.evaluate()
-    gain = (B / psi).T * rows.moved
-    covariance = np.diag(rows.moved) - rows.moved[:, None] * B @ gain
-    v = (
-        sources
-        + noise @ gain
-        + rng.standard_normal(sources.shape) @ np.linalg.cholesky(covariance).T
-    )
-    centre = chain.layout.gather(rows.tiles[:, -2 * len(B) : -len(B)] + rows.shifts)
-    rows.tiles[0, -len(B) :, : problem.count] = np.linalg.solve(rows.L[0].T, (v - centre).T)
+def study(name, replications, sweeps, seed):
+    """The largest |z| and the least p of the honest sampler, and of each of the setting's bugs."""
+    setting, bugs = SETTINGS[name]
+    world, samplers = setting.world(), [honest, *bugs]
+    rng = np.random.default_rng([seed, *name.encode()])
+    z = joint_test(world, samplers, JOINT_PER_RANK * replications, rng)
+    p = rank_test(world, samplers, replications, sweeps, rng)
+    return {x.__name__: (np.abs(z[x]).max(), p[x].min()) for x in samplers}
 
 
-def joint_test(replications, seed, **setting):
-    """z-scores of each quantity's mean change when (parameters, data, u), drawn from their joint
-    law, go through a few sweeps. An exact sampler keeps that law, mixing well or not."""
-    world, rng = World(6, **setting), np.random.default_rng(seed)
-    changes = []
-    for draw in world.draws(replications, seed):
-        chain = world.chain(draw, rng)
-        size = len(chain.blocks[0][0])
-        chain.mass = mass_matrix(world.problem, chain.blocks, [30 * np.eye(size)[None] + 3])
-        chain.rows.guide_variance[:] = 0.7
-        if gaps := world.problem.gaps:  # proposals must not depend on the starting parameters
-            basis = chain.target.basis
-            stand_in = np.zeros(len(basis)), basis[:2].T @ basis[:2] + np.eye(len(basis))
-            chain.cells = fit_cells(gaps, chain.layout, chain.rows, basis, *stand_in)
-            chain.rows.tiles[:, -4:-2] = 0
-            update_cross(chain.rows)
-        exact_latents(chain, draw, rng)
-        pace = chain.pace._replace(steps=np.array([0.15, 0.8]), duration=3.0, turn=0.7, kick=0.4)
-        after = world.problem.parameters(chain.sweep(8, pace).draws[-1])
-        before, after = quantities(draw), quantities(after)
-        changes.append([after[name] - before[name] for name in before])
-    return dict(zip(before, np.mean(changes, axis=0) / stats.sem(changes), strict=True))
-
-
-def calibration(replications, seed, draws=300, **setting):
-    """p-values of the uniformity of the truth's rank among posterior draws, warm-up included."""
-    world, rng = World(30, **setting), np.random.default_rng(seed)
-    ranks, kept = [], 9
-    for draw in world.draws(replications, seed):
-        chain = world.chain(draw, rng)
-        list(chain.warm_up(100))
-        sampled = world.problem.parameters(chain.sweep(draws).draws[:: -(draws // kept)][:kept])
-        truth, sampled = quantities(draw), quantities(sampled)
-        ranks.append([np.sum(sampled[name] < truth[name]) for name in truth])
-    # Linear and quadratic contrasts: a bias tilts the histogram, and a wrong width bends it.
-    contrasts = np.linalg.qr(np.vander(np.arange(kept + 1), 3, increasing=True)).Q[:, 1:]
-    squares = (contrasts[np.array(ranks)].sum(axis=0) ** 2).sum(axis=-1) * (kept + 1) / replications
-    return dict(zip(truth, stats.chi2.sf(squares, 2), strict=True))
-
-
-def main(replications=240, draws=300):
-    print(f"{'setting':24}{'planted bug':19}{'largest |z|':>12}{'least p':>10}")
-    for name, setting in SETTINGS.items():
-        for bug in (None, *BUGS) if name in ("normal", "lu") else (None,):
-            count = replications // 3 if bug else replications
-            z = joint_test(10 * count, 2027, bug=bug, **setting)
-            p = calibration(count, 2027, draws, bug=bug, **setting)
-            label = bug.__name__ if bug else "none"
-            print(f"{name:24}{label:19}{max(map(abs, z.values())):12.1f}{min(p.values()):10.1g}")
+def main(replications=200, sweeps=4):
+    print(f"A test fails if |z| > {LARGEST_Z} or p < {LEAST_P}.")
+    print(f"{'setting':35}{'sampler':20}{'largest |z|':>12}{'least p':>10}  fails")
+    for name in SETTINGS:
+        for sampler, (z, p) in study(name, replications, sweeps, 2027).items():
+            fails = ["joint"] * (not z <= LARGEST_Z) + ["rank"] * (not p >= LEAST_P)
+            print(f"{name:35}{sampler:20}{z:12.1f}{p:10.1g}  {', '.join(fails)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -64,11 +64,13 @@ def one_run(seed, with_amica, max_draws, prior="normal", **recipe):
     result["A"] = mixing_covered(fit, data.mixing).ravel()
     result["direction"] = mixing_covered(fit, data.mixing, direction).ravel()
     result["bounded"] = fit.summary().noise["only_upper_bound"].mean()
+    result["thesis"] = not fit.lags_ and fit.noise_ != "none"
     if data.noise:
         order, signs = matched(fit.mixing_, data.mixing)
         lower, upper = (end[:, order] for end in fit.source_interval(data.X[:200]))
         truth = data.sources[:200] * signs
         result["sources"] = ((lower <= truth) & (truth <= upper)).mean(axis=0)
+    if data.noise and fit.noise_ != "none":
         result["sigma"] = within(fit.idata_["posterior"]["sigma"].to_numpy(), data.noise).mean()
     mixings = {
         "BICA": fit.mixing_,
@@ -90,6 +92,7 @@ def report(name, runs):
         text.append(f"{part} {entries.mean():.3f} (least {entries.min():.2f})")
     if "sigma" in runs:
         text.append(f"sigma {runs['sigma'].mean():.2f}")
+    text.append(f"{runs['thesis'].sum()} with noise and no lags")
     text.append(f"only bounded {runs['bounded'].mean():.2f}")
     errors = runs[runs.columns.intersection(["BICA", "FastICA", "Picard", "AMICA"])]
     text.append("Amari " + " ".join(f"{k} {v:.4f}" for k, v in errors.median().items()))

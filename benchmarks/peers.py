@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 
@@ -14,6 +15,18 @@ def amica(n_components=None, random_state=0):
 
     torch.set_num_threads(1)
     return AMICA(n_components, random_state=random_state, verbose=0)
+
+
+class Jamica:
+    """The fastest AMICA, `jamica`, at its defaults."""
+
+    def fit(self, X):
+        import jamica
+
+        whitener, unmixing, _ = jamica.amica(X.T, whiten=True, random_state=0)
+        self.components_ = unmixing @ whitener
+        self.mixing_ = np.linalg.inv(self.components_)
+        return self
 
 
 def timed_fit(estimator, X):

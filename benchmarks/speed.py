@@ -21,8 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import bica
 from bica.posterior.containers import az
-from bica.sampler.chain import Chain
-from bica.sampler.problem import Problem
+from bica.sampler.runner import new_chain, read_model
 
 SEED = 2027
 
@@ -144,9 +143,9 @@ def scaling():
         ).X
         model = bica.build_model(X, random_state=0)
         with threadpool_limits(1):
-            list(Chain(Problem(model), np.random.default_rng(0)).warm_up(0))
+            list(new_chain(read_model(model), np.random.default_rng(0), 0).warm_up(0))
             tracemalloc.start()
-            chain = Chain(Problem(model), np.random.default_rng(0))
+            chain = new_chain(read_model(model), np.random.default_rng(0), 0)
             list(chain.warm_up(80))
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()

@@ -1,25 +1,18 @@
-"""Missing cells, source counts, verdicts, serial dependence, blocks and real recordings.
+"""Missing cells, source counts, verdicts, serial dependence and blocks.
 
     python benchmarks/trust.py [--runs 100] [--max-draws N] [STUDY ...]
 
-The studies are inputs, gaps, counts, verdicts, serial, blocks, eeg and real.
-"eeg" and "real" read the recordings in the folder that BICA_DATA names.
+The studies are inputs, gaps, counts, verdicts, serial and blocks.
 """
 
 import argparse
-import os
-import time
 import warnings
 from functools import partial
-from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from intervals import mixing_covered
 from joblib import Parallel, delayed
-from peers import eeglab_recording, run_amica, timed_fit
-from scipy.ndimage import uniform_filter1d
 from troubles import TROUBLES
 
 import bica
@@ -134,8 +127,8 @@ def serial_run(seed, shuffle):
     sources = simulate_blocks("serial-laplace", random_state=seed).sources
     if shuffle:
         sources = np.random.default_rng(seed).laplace(scale=0.5**0.5, size=sources.shape)
-        found = bica.build_model(sources @ mixing.T, random_state=seed).record.findings
-        return {"adjusted": found.stride > 1 or found.inflation is not None}
+        record = bica.build_model(sources @ mixing.T, random_state=seed).record
+        return {"adjusted": record.pilot.filters.size > 0 or record.findings.inflation is not None}
     fit = fitted(sources @ mixing.T, seed)
     errors, order = errors_in_A(fit, mixing)
     lower, upper = np.quantile(fit.idata_["posterior"]["A"], [0.05, 0.95], axis=(0, 1))
@@ -156,7 +149,7 @@ def serial(runs):
         f"{ratio.mean():.2f} (most {ratio.max():.2f})",
     )
     adjusted = repeat(serial_run, runs, True)["adjusted"].mean()
-    print(f"independent rows: thinned or widened in {adjusted:.0%}")
+    print(f"independent rows: given lags or widened in {adjusted:.0%}")
 
 
 def block_run(seed, case):
@@ -184,82 +177,13 @@ def blocks(runs):
         )
 
 
-def agreement(first, second, X):
-    """Each source's correlation with its match in the other fit, for both fits."""
-    m = first.n_components_
-    correlation = np.abs(np.corrcoef(first.components_ @ X.T, second.components_ @ X.T)[:m, m:])
-    return correlation.max(axis=1), correlation.max(axis=0)
-
-
-def eeg(_):
-    X = eeglab_recording()
-
-    def run(part, seed):
-        warnings.simplefilter("ignore")
-        return timed_fit(bica.BICA(random_state=seed, n_jobs=1, progressbar=False), part)
-
-    jobs = [(X, 1), (X, 2), *((half, 1) for half in np.array_split(X, 2))]
-    fits, seconds = zip(*Parallel(-1)(delayed(run)(*job) for job in jobs), strict=True)
-    for name, pair in [("seeds", fits[:2]), ("halves", fits[2:])]:
-        found = [r[fit.identified_] for r, fit in zip(agreement(*pair, X), pair, strict=True)]
-        print(
-            name,
-            "identify",
-            [*map(len, found)],
-            "sources, which agree at",
-            np.sort(np.hstack(found)).round(3),
-        )
-    fit, blinks = fits[0], X[:, 0] > 100e-6  # FPz
-    parts = fit.transform(X[blinks]) * fit.mixing_[0]
-    shares = (
-        1 - ((X[blinks, :1] - fit.mean_[0] - parts) ** 2).sum(axis=0) / (X[blinks, 0] ** 2).sum()
-    )
-    print(
-        f"blink: {shares.max():.1%} in one source; identified: {fit.identified_[shares.argmax()]}"
-    )
-    print(*fit.summary().verdict, sep="\n")
-    print(f"BICA {np.mean(seconds[:2]):.0f} CPU s", flush=True)
-    print(f"AMICA {run_amica(1e6 * X)[1]:.0f} CPU s")
-
-
-def real(_):
-    from scipy.io import wavfile
-
-    from bica.data.readers import read_table
-
-    voices = np.column_stack(
-        [wavfile.read(x)[1][:220_000] for x in sorted(DATA.glob("speech_*.wav"))]
-    )
-    mixing = np.eye(3) + 0.5
-    genes = np.log2(read_table(DATA / "golub_expression.csv.gz").frame.clip(100, 16_000))
-    tables = {"speech": voices @ mixing.T, "ECG": np.loadtxt(DATA / "foetal_ecg.dat")[:, 1:]}
-    tables["leukaemia"] = (genes - genes.mean()) / genes.std()
-    for (name, X), count in product(tables.items(), [None, "auto"]):
-        start = time.process_time()
-        fit = fitted(X, 0, count, max_draws=None, n_jobs=None)
-        print(f"{name}, n_components={count}: {time.process_time() - start:.0f} CPU s", end="\n  ")
-        print(*fit.summary().verdict, *fit.notes_, sep="\n  ")
-        if name == "ECG":
-            energy = uniform_filter1d(fit.transform(X) ** 2, 15, axis=0)
-            energy -= energy.mean(axis=0)
-            beats = [(energy[lag:] * energy[:-lag]).sum(axis=0) for lag in range(109, 119)]
-            beats = np.max(beats, axis=0) / (energy**2).sum(axis=0)  # 22 in 2500 rows
-            best = beats.argmax()
-            print(f"  foetal rhythm {beats[best]:.2f}: {fit.verdicts_['verdict'][best]}")
-        if name == "speech" and fit.n_components_ == 3:
-            print("  Amari error", bica.amari_error(fit.mixing_, mixing * voices.std(axis=0)))
-
-
 if __name__ == "__main__":
-    studies = {
-        study.__name__: study
-        for study in (inputs, gaps, counts, verdicts, serial, blocks, eeg, real)
-    }
+    studies = {study.__name__: study for study in (inputs, gaps, counts, verdicts, serial, blocks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=[*studies])
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--max-draws", type=int)
     options = parser.parse_args()
-    MAX_DRAWS, DATA = options.max_draws, Path(os.environ.get("BICA_DATA", "."))
+    MAX_DRAWS = options.max_draws
     for name in options.studies:
         studies[name](options.runs)

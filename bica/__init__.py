@@ -10,7 +10,7 @@ _HOMES = {
     "MICA": "bica.mica",
     "MixtureDensity": "bica.densities",
     "amari_error": "bica.studies.metrics",
-    "build_model": "bica.model.build",
+    "build_model": "bica.pilot.build",
     "compare": "bica.studies.compare",
     "load": "bica.estimator",
     "sample": "bica.inference",

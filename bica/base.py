@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bica.data.screened import Screened
 from bica.data.screening import screen
-from bica.data.tables import as_table
+from bica.data.tables import Table, as_table
 from bica.data.wording import listed
 
 
@@ -99,6 +99,9 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def _new_rows(self, X: Any, allow_missing: bool = False) -> np.ndarray:
         """Check data given after `fit`, and return all the channels in the fitted order."""
+        return self._new_table(X, allow_missing).values
+
+    def _new_table(self, X: Any, allow_missing: bool) -> Table:
         check_is_fitted(self, "mixing_")
         table = as_table(X, self.channel_names_ if hasattr(self, "feature_names_in_") else None)
         if len(table.names) != self.n_features_in_:
@@ -113,7 +116,7 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                     f"Cells are missing (NaN) in {listed([table.names[c] for c in gappy])}. "
                     "Drop those rows or fill them in first."
                 )
-        return table.values
+        return table
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "mixing_")

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,18 +11,22 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from bica.autoregression import stretches
 from bica.base import ICAEstimator
 from bica.data.screened import Screened
+from bica.data.tables import epoch_numbers
 from bica.data.wording import listed
 from bica.model.settings import Hyperparameters
-from bica.posterior import sources
-from bica.posterior.blocks import by_block
-from bica.posterior.checks import Checks, predictive_checks
-from bica.posterior.containers import to_arviz, to_groups
+from bica.pilot.findings import Findings
+from bica.posterior.blocks import Rows
+from bica.posterior.checks import Checks
+from bica.posterior.containers import fitted_rows, to_arviz, to_groups
 from bica.posterior.convergence import Convergence, assess
+from bica.posterior.exact import ExactPosterior
+from bica.posterior.noisy import NoisyPosterior
 from bica.posterior.storage import read_fit, write_fit
 from bica.posterior.summary import Summary, summarise
-from bica.posterior.verdicts import noise_sd, source_verdicts, unshrinking
+from bica.posterior.verdicts import channel_units, unshrinking
 
 _MOST_LOG_LIKELIHOOD_WORK = 50_000_000  # draws times rows times sources
 _USER_PRIOR = "user"  # what a saved fit records in place of a function
@@ -33,7 +37,7 @@ class BICA(ICAEstimator):
 
     Parameters
     ----------
-    n_components, prior, noise, thin
+    n_components, prior, lags, noise, thin
         As in `bica.build_model`.
     blocks : int, optional
         Let each source's scale and weights vary between this many consecutive blocks of rows.
@@ -51,8 +55,14 @@ class BICA(ICAEstimator):
     components_ : ndarray of shape (sources, channels)
         The linear unmixing. `transform` is the posterior mean, which is better under noise.
     mean_, noise_variance_ : ndarray of shape (channels,)
+        Without a noise term, the latter is the variance that the sources leave unexplained.
+    lags_ : int
+    noise_ : "none", "shared" or "channel"
+        The model that was fitted, whether given or chosen.
+    filters_ : ndarray of shape (sources, lags)
+        The posterior mean of each source's autoregressive coefficients.
     converged_ : bool
-        The chains met their goals, and at least one source is identified.
+        The chains met their goals for sigma and every identified source, and there is one.
     identified_ : ndarray of bool, one for each source
     verdicts_ : pandas.DataFrame
         Why each source is or is not identified.
@@ -80,6 +90,7 @@ class BICA(ICAEstimator):
         n_components: int | str | None = None,
         *,
         prior: Any = "normal",
+        lags: int | str = "auto",
         noise: str = "auto",
         blocks: int | None = None,
         thin: int | str = "auto",
@@ -94,6 +105,7 @@ class BICA(ICAEstimator):
     ) -> None:
         self.n_components = n_components
         self.prior = prior
+        self.lags = lags
         self.noise = noise
         self.blocks = blocks
         self.thin = thin
@@ -113,13 +125,13 @@ class BICA(ICAEstimator):
         """
         # Imported here, so that loading and using a saved fit does not wait for PyMC.
         from bica.inference import check_counts, run
-        from bica.model.build import build_model, row_blocks
+        from bica.pilot.build import build_model, row_blocks
 
         counts = {name: getattr(self, name) for name in ("draws", "max_draws", "tune", "chains")}
         check_counts(**counts)
         screened = self._screen(X, allow_missing=True)
         rng = np.random.default_rng(self.random_state)
-        options = {"prior": self.prior, "noise": self.noise, "thin": self.thin}
+        options = {"prior": self.prior, "lags": self.lags, "noise": self.noise, "thin": self.thin}
         options |= {
             "blocks": self.blocks if blocks is None else blocks,
             **(self.hyperparameters or {}),
@@ -145,18 +157,29 @@ class BICA(ICAEstimator):
         posterior = self._posterior
         self._findings = findings = json.loads(posterior.attrs["findings"])
         diverging = idata["sample_stats"]["diverging"].to_numpy()
-        self._convergence = convergence or assess(posterior, diverging, findings["near_gaussian"])
-        self.verdicts_ = source_verdicts(posterior, self._convergence, findings)
-        self.identified_ = (self.verdicts_["verdict"] == "identified").to_numpy()
-        self.converged_ = bool(self._convergence.converged and self.identified_.any())
+        self.convergence_ = convergence or assess(posterior, diverging, findings)
+        self.identified_ = self.convergence_.identified
+        self.converged_ = bool(self.convergence_.converged and self.identified_.any())
         self.evidence_ = dict(findings["evidence"])
+        self.filters_ = np.zeros((len(self.identified_), 0))
+        if "filter" in posterior:
+            self.filters_ = posterior["filter"].mean(("chain", "draw")).to_numpy()
+        self.lags_, self.noise_ = self.filters_.shape[1], "none"
+        if "sigma" in posterior:
+            own = "channel" in posterior["sigma"].dims and "group_sigma" not in posterior
+            self.noise_ = "channel" if own else "shared"
 
-        A, mean = (posterior[name].to_numpy().mean(axis=(0, 1)) for name in ("A", "mean"))
-        noise = noise_sd(posterior)
-        self._unshrinking = unshrinking(posterior["A"].to_numpy(), noise, ~self.identified_)
-        A = self._unshrinking @ A
-        self._set_solution(screened, A.T, np.linalg.pinv((A / noise).T) / noise, mean)
-        self.noise_variance_ = noise**2 @ screened.expansion**2
+        draws, mean = (
+            posterior["A"].to_numpy(),
+            posterior["mean"].mean(("chain", "draw")).to_numpy(),
+        )
+        self._unshrinking = unshrinking(draws, channel_units(posterior), ~self.identified_)
+        A, unmixing, noise = self._rows_posterior.point_estimate()
+        self._set_solution(screened, A.T, unmixing, mean)
+        self.noise_variance_ = ((screened.expansion.T @ noise) * screened.expansion.T).sum(axis=1)
+        power = (draws**2).mean(axis=(0, 1))
+        shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
+        self.verdicts_ = self.convergence_.table(shares)
 
     @property
     def model_(self) -> Any:
@@ -168,12 +191,17 @@ class BICA(ICAEstimator):
                     "A saved fit holds no code, so a model with your own prior cannot be rebuilt "
                     "until you give that function again, with set_params(prior=...)."
                 )
-            from bica.model.build import Findings, rebuild_model
+            from bica.pilot.build import rebuild_model
 
             stored = to_groups(self.idata_)["constant_data"]
             constants = {str(name): array.to_numpy() for name, array in stored.items()}
             self._model = rebuild_model(
-                self.data_, constants, self.prior, self._hyper, Findings(**self._findings)
+                self.data_,
+                self._fitted_rows,
+                constants,
+                self.prior,
+                self._hyper,
+                Findings(**self._findings),
             )
         return self._model
 
@@ -183,25 +211,47 @@ class BICA(ICAEstimator):
         return to_groups(self.idata_)["posterior"]
 
     @property
-    def _fitted_rows(self) -> slice:
-        """Those of the kept rows that thinning left."""
+    def _rows_posterior(self) -> NoisyPosterior | ExactPosterior:
+        """What the draws say about rows of data."""
+        kind = ExactPosterior if "innovation_scale" in self._posterior else NoisyPosterior
+        return kind(to_groups(self.idata_), self._unshrinking, self.n_jobs or -1)
+
+    @property
+    def _fitted_rows(self) -> np.ndarray:
+        """The positions, among the kept rows, of those that were fitted."""
         check_is_fitted(self, "idata_")
-        return slice(None, None, self._findings["stride"])
+        return np.searchsorted(self.data_.rows, fitted_rows(to_groups(self.idata_)))
+
+    def _fitted(self) -> Rows:
+        kept, data = self._fitted_rows, self.data_
+        block = self._row_blocks[kept]
+        return Rows(data.values[kept], block, stretches(data.rows[kept], data.epochs[kept], block))
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_model": None, "_checks": None} if "_model" in state else state
 
-    def _given(self, function: Any, X: Any, blocks: Any, *arguments: Any) -> np.ndarray:
-        """Call a function of `bica.posterior.sources` on the fitted channels of X."""
-        values = self._new_rows(X, allow_missing=True)[:, self.kept_channels_]
-        n_jobs = -1 if self.n_jobs is None else self.n_jobs
-        block = self._block_numbers(values, blocks)
-        return by_block(function, self.idata_, values, block, *arguments, n_jobs=n_jobs)
+    def _given(self, X: Any, blocks: Any) -> Rows:
+        """The fitted channels of X. Rows that were set aside, or are marked bad, stand alone."""
+        table = self._new_table(X, allow_missing=True)
+        values = table.values[:, self.kept_channels_]
+        own = len(values) == len(self.index_) and np.array_equal(
+            values[self.kept_rows_], self.data_.values, equal_nan=True
+        )
+        block, rows = self._block_numbers(len(values), blocks), np.arange(len(values))
+        bad = np.isin(rows, table.bad_rows)
+        if own:
+            bad |= ~np.isin(rows, self.kept_rows_) & ~np.isnan(values).all(axis=1)
+            if blocks is None:
+                block[self.kept_rows_] = self._row_blocks
+        epochs = epoch_numbers(self.index_ if own else table.index)
+        # An empty row has no block in the fit, but its neighbours still say what it held.
+        around = block[np.maximum.accumulate(rows * (block >= 0))]
+        return Rows(values, block, stretches(rows, epochs, around, np.where(bad, rows, -1)))
 
-    def _block_numbers(self, values: np.ndarray, labels: Any) -> np.ndarray:
+    def _block_numbers(self, rows: int, labels: Any) -> np.ndarray:
         """Each row's block, or -1 where it is not known."""
-        block = np.full(len(values), -1)
+        block = np.full(rows, -1)
         if labels is not None:
             if np.shape(labels) != block.shape:
                 raise ValueError(f"blocks must hold one label for each of the {len(block):,} rows.")
@@ -212,10 +262,6 @@ class BICA(ICAEstimator):
                     f"The fit has no block {listed(given[block < 0].unique())}. Leave out `blocks` "
                     "for rows of new blocks, and they get the density pooled over all blocks."
                 )
-        elif len(values) == len(self.index_) and np.array_equal(
-            values[self.kept_rows_], self.data_.values, equal_nan=True
-        ):
-            block[self.kept_rows_] = self._row_blocks
         return block
 
     def fit_transform(self, X: Any, y: None = None, *, blocks: Any = None) -> np.ndarray:
@@ -227,19 +273,22 @@ class BICA(ICAEstimator):
 
         Here and below, `blocks` labels rows with blocks of the fit. The fitted table needs none.
         """
-        return self._given(sources.source_mean, X, blocks) @ self._unshrinking
+        return self._rows_posterior.source_mean(self._given(X, blocks))
 
     def source_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
         """The lower and upper ends of each row's equal-tailed interval for the sources."""
-        lower, upper = self._given(sources.source_interval, X, blocks, prob)
+        lower, upper = self._rows_posterior.source_interval(self._given(X, blocks), prob)
         if not isinstance(X, pd.DataFrame):
             return lower, upper
         names = self.get_feature_names_out()
         return pd.DataFrame(lower, X.index, names), pd.DataFrame(upper, X.index, names)
 
     def score_samples(self, X: Any, *, blocks: Any = None) -> np.ndarray:
-        """Each row's log posterior predictive density, with the sources integrated out."""
-        return self._given(sources.log_predictive, X, blocks)
+        """Each row's log posterior predictive density, with the sources integrated out.
+
+        With lags it is the density given the rows before.
+        """
+        return self._rows_posterior.log_predictive(self._given(X, blocks))
 
     def score(self, X: Any, y: None = None, *, blocks: Any = None) -> float:
         """The mean of `score_samples`: on held-out rows, higher is better."""
@@ -256,7 +305,8 @@ class BICA(ICAEstimator):
 
     def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
         given = self._new_rows(X, allow_missing=True)
-        tables = self._expanded(self._given(sources.impute, X, blocks, prob), self.data_.offset)
+        bands = self._rows_posterior.impute(self._given(X, blocks), prob)
+        tables = self._expanded(bands, self.data_.offset)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
 
@@ -265,7 +315,7 @@ class BICA(ICAEstimator):
     ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band."""
         given = self._new_rows(X, allow_missing=True)
-        bands = self._given(sources.removed_band, X, blocks, exclude, prob)
+        bands = self._rows_posterior.removed_band(self._given(X, blocks), exclude, prob)
         tables = self._expanded(bands - given[:, self.kept_channels_], given)
         cleaned, lower, upper = (self._labelled_like(X, table) for table in tables)
         return cleaned, lower, upper
@@ -293,8 +343,7 @@ class BICA(ICAEstimator):
         for name, group in groups.items():
             groups[name] = group.isel(draw=slice(None, None, step), missing_dims="ignore")
         posterior = groups["posterior"]
-        rows = (self.data_.values[kept], self._row_blocks[kept])
-        values = by_block(sources.log_likelihood, groups, *rows, n_jobs=self.n_jobs or -1)
+        values = replace(self._rows_posterior, groups=groups).log_likelihood(self._fitted())
         coords: dict[str, Any] = {name: posterior[name] for name in ("chain", "draw")}
         coords["row"] = self.data_.rows[kept]
         return to_arviz(groups | {"log_likelihood": xr.Dataset({"X": ([*coords], values)}, coords)})
@@ -307,11 +356,9 @@ class BICA(ICAEstimator):
 
     def predictive_checks(self) -> Checks:
         """The unmixed data beside replicates from the posterior, and where they differ."""
-        kept = self._fitted_rows
+        check_is_fitted(self, "idata_")
         if self._checks is None:  # the summary and several figures all use them
-            rows = self.data_.values[kept], self._row_blocks[kept]
-            unmixing = self.components_[:, self.kept_channels_]
-            self._checks = predictive_checks(self._posterior, *rows, unmixing)
+            self._checks = self._rows_posterior.predictive_checks(self._fitted())
         return self._checks
 
     def summary(self, prob: float = 0.9) -> Summary:
@@ -322,7 +369,7 @@ class BICA(ICAEstimator):
             groups,
             A,
             len(self.index_),
-            self._convergence,
+            self.convergence_,
             self.verdicts_,
             checks,
             self._findings,

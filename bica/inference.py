@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any
@@ -20,10 +20,11 @@ from bica.data.limits import require_memory
 from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
 from bica.posterior.containers import to_arviz
 from bica.posterior.convergence import Convergence, assess, first_round
-from bica.sampler.chain import default_tune, most_retunes
-from bica.sampler.moves import STATISTICS
+from bica.posterior.verdicts import source_doubts
+from bica.sampler.adaptation import MOST_RETUNES, default_tune
+from bica.sampler.hmc import STATISTICS
 from bica.sampler.problem import Problem
-from bica.sampler.runner import Runner
+from bica.sampler.runner import Runner, read_model
 
 
 def sample(
@@ -46,12 +47,13 @@ def sample(
     model : pymc.Model, optional
         By default the model in context. Potentials and variables added to it are honoured.
     draws : int, optional
-        Draws in each chain. By default the chains go on until every entry of A and sigma has
-        R-hat <= 1.01 and bulk ESS >= 400 (1.05 and 100 if there are over 250 entries), or until
-        `max_draws`.
+        Draws in each chain. By default the chains go on until sigma and every identified
+        source's row of A have R-hat <= 1.01 and bulk ESS >= 400 (1.05 and 100 if A has over 250
+        entries), or until `max_draws`.
     max_draws : int, optional
-        The budget in each chain: by default from 20,000 on small data down to 200 on large.
-        Unless it is given, chains that would need many times the budget stop early, as "stalled".
+        The budget in each chain: by default from 20,000 on small data down to 150 on large.
+        Unless it is given, chains that would need many times the budget stop early, as "stalled",
+        and a source that the budget cannot bring to those goals loses its verdict.
     tune : int, optional
         Warm-up sweeps in each chain. If this and `draws` are left out, chains that go on to
         reject or diverge often are tuned again, and their draws until then are dropped.
@@ -101,20 +103,17 @@ def run(
     )
     with threadpool_limits(1), progress:
         progress.add_task("Preparing (the first run compiles)", total=None)
-        problem = Problem(model)
-        m, n = problem.index["Z"].shape
-        tiles = 4 * problem.count * (chains * (n + 4 * m + 3) + threads * 9 * m)
-        gaps = (chains + 3 * threads) * problem.gaps.covariance_bytes if problem.gaps else 0
-        require_memory(tiles + gaps, "Sampling")
+        problem = read_model(model)
+        require_memory(problem.memory(chains, threads), "Sampling")
         adaptive = draws is None and tune is None
-        tune = default_tune(problem) if tune is None else tune
+        tune = default_tune(problem.size) if tune is None else tune
         runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
         stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)
         groups = draw_groups(problem, *runner.results())
 
     posterior, diverging = groups["posterior"], groups["sample_stats"]["diverging"].to_numpy()
-    convergence = convergence or assess(posterior, diverging, problem.findings.near_gaussian)
+    convergence = convergence or assess(posterior, diverging, asdict(problem.findings))
     posterior.attrs = {
         "inference_library": "bica",
         "inference_library_version": version("bica"),
@@ -135,6 +134,15 @@ def run(
     return to_arviz(groups | data_groups(problem)), convergence
 
 
+def _struggles(runner: Runner, *totals: int) -> bool:
+    """Extend the chains to each total in turn, unless they prove to need tuning again."""
+    for total in totals:
+        runner.extend(total)
+        if runner.struggling():
+            return True
+    return False
+
+
 def _draw(
     problem: Problem, runner: Runner, draws: int | None, max_draws: int | None, retune: int
 ) -> tuple[str, Convergence | None]:
@@ -143,25 +151,29 @@ def _draw(
         if draws:
             runner.extend(draws)
             return "draws", None
-        first = min(max_draws or runner.budget(), first_round(problem.index["Z"].size))
-        for _ in range(most_retunes(problem) if retune else 0):
-            runner.extend(-(-first // 3))
-            if not runner.struggling():
-                break
-            runner.retune(retune)
-        budget = max_draws or runner.budget()
-        goal = min(budget, first)
+        first = min(max_draws or runner.budget(), first_round(problem.pilot.mixing.size))
+        retunes, goal = MOST_RETUNES if retune else 0, first
         while True:
-            runner.extend(goal)
-            so_far, statistics = runner.results()
+            if retunes and _struggles(runner, -(-first // 3), goal):
+                runner.retune(retune)
+                retunes, goal = retunes - 1, first
+                continue
+            budget = max_draws or runner.budget()
+            runner.extend(min(budget, goal))
+            (so_far, statistics), count = runner.results(), runner.count
             diverging = statistics[..., [*STATISTICS].index("diverging")]
             judged = mixing_and_noise(problem, so_far)
-            convergence = assess(judged, diverging, problem.findings.near_gaussian)
-            if convergence.shortfall <= 1 or goal == budget:
-                return "converged" if convergence.shortfall <= 1 else "budget", convergence
-            if max_draws is None and convergence.stalled(goal, budget):
-                return "stalled", convergence
-            goal = min(budget, int(goal * np.clip(1.1 * convergence.shortfall, 1.2, 2.5)) + 1)
+            convergence = assess(judged, diverging, asdict(problem.findings))
+            reach = np.inf if max_draws else convergence.reach(count, budget)
+            shortfall, slow = convergence.within(reach)
+            if shortfall <= 1:
+                problem.findings = replace(problem.findings, unsettled=slow)
+                doubts = source_doubts(judged, asdict(problem.findings))
+                return "converged", replace(convergence, doubts=doubts)
+            if count >= budget or shortfall > reach:
+                return "budget" if count >= budget else "stalled", convergence
+            least = 1.6 if convergence.many else 1.2  # judging many entries costs seconds
+            goal = min(budget, int(count * np.clip(1.1 * shortfall, least, 2.5)) + 1)
     except KeyboardInterrupt:
         if not runner.count:
             raise

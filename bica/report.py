@@ -32,6 +32,7 @@ _MEANINGS = {
     "chains disagree": "the chains found different answers. Try more draws or fewer sources",
     "poorly determined": "the data leave its direction wide open. More rows would help",
     "restarts disagree": "searches from other starts found other sources. Try fewer sources",
+    "slow to converge": "its intervals did not settle within the budget. Try more draws",
 }
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "angle": "{:.1f}°".format,
@@ -146,11 +147,16 @@ def _results(fit: Any, summary: Summary) -> list[str]:
         _folded("As a table, in the data's units", _table(summary.mixing))
         if entries <= _MOST_ENTRIES
         else _tag("p", f"Its {entries:,} entries are in summary().mixing."),
-        _folded(f"The noise sd, with {summary.prob:.0%} intervals", _table(summary.noise)),
+        _folded(f"The noise sd, with {summary.prob:.0%} intervals", _table(summary.noise))
+        if len(summary.noise)
+        else "",
         *_section(
             "Densities",
-            "The shape that was learned for each source. The histogram still holds noise, so it "
-            "is the dashed curve that should match it.",
+            "The shape that was learned for each source"
+            + "'s innovations, which are what its earlier rows do not predict" * bool(fit.lags_)
+            + "."
+            + " The histogram still holds noise, so it is the dashed curve that should match it."
+            * (fit.noise_ != "none"),
         ),
         _panels(plots.densities, fit, "The learned densities, over histograms"),
     ]

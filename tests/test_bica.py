@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from template_prior import template_prior
 
 import bica
-from bica.model.build import model_data
+from bica.pilot.build import model_data
 from bica.posterior.containers import az, to_groups
 from bica.sampler.runner import Runner
 
@@ -133,17 +133,26 @@ def test_struggling_chains_are_tuned_again(monkeypatch):
     assert fit.idata_["sample_stats"]["acceptance_rate"].mean("draw").min() > 0.6
 
 
-def test_chains_that_stay_apart_stop_before_the_budget(monkeypatch):
+def fit_with_chains_apart(monkeypatch, entries):
     results = Runner.results
 
     def apart(runner):
         draws, statistics = results(runner)
-        draws[0, :, 0] += 0.2  # about ten posterior sds of the first entry of A
+        draws[0, :, entries] += 0.2  # about ten posterior sds of an entry of A
         return draws, statistics
 
     monkeypatch.setattr(Runner, "results", apart)
+    return bica.BICA(chains=2, **QUIET).fit(bica.simulate(rows=500, random_state=1).X)
+
+
+def test_a_source_whose_chains_stay_apart_loses_its_verdict(monkeypatch):
+    fit = fit_with_chains_apart(monkeypatch, [0])
+    assert list(fit.verdicts_["verdict"]) == ["slow to converge", "identified"]
+
+
+def test_chains_that_stay_apart_stop_before_the_budget(monkeypatch):
     with pytest.warns(ConvergenceWarning):
-        fit = bica.BICA(chains=2, **QUIET).fit(bica.simulate(rows=500, random_state=1).X)
+        fit = fit_with_chains_apart(monkeypatch, [0, 2])
     assert fit.idata_["posterior"].attrs["stopped"] == "stalled"
     assert "NOT CONVERGED: the chains were still far apart" in fit.summary().verdict[1]
 
@@ -171,7 +180,7 @@ def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):
         ({"n_components": 0}, None, "n_components must be"),
         ({"prior": "flat"}, None, "prior must be"),
         ({"prior": lambda name, shape: pm.Normal(name, shape=3)}, None, "has shape"),
-        ({"noise": "none"}, None, "noise must be"),
+        ({"noise": "white"}, None, "noise must be"),
         ({"draws": 0}, None, "draws must be"),
         ({"thin": 500}, None, "too few"),
         ({"blocks": 500}, None, "fewer blocks"),

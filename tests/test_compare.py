@@ -62,7 +62,7 @@ def test_a_run_does_not_depend_on_the_rest_of_the_study(results):
 
 
 def test_any_estimator_on_any_case():
-    given = FastICA(fun="cube")
+    given = FastICA(fun="cube", tol=1e-10)  # the default can stop at a saddle near its start
     case = partial(simulate, ["uniform", "uniform"], channels=4)
     table = study(methods={"cubic": given}, cases={"mine": case}, rows=5000)
     assert table["error"].max() < 0.05 and table["sir"].min() > 25
@@ -111,14 +111,15 @@ def test_mistakes_are_named(options, message):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_jade_finds_the_rotation_with_the_largest_kurtoses(seed):
-    """For two sources, JADE's criterion is the sum of squared kurtoses."""
+    """For two sources, JADE's criterion is the squared kurtoses less twice the cross one's."""
     X = simulate("I(c)", random_state=seed).X
     first, second = JADE().fit_transform(X).T
     angles = np.linspace(-np.pi / 4, np.pi / 4, 401)[:, None]
-    contrast = sum(
-        stats.kurtosis(np.cos(turn) * first + np.sin(turn) * second, axis=1) ** 2
-        for turn in (angles, angles + np.pi / 2)
+    a, b = (
+        (np.cos(turn) * first + np.sin(turn) * second) ** 2 for turn in (angles, angles + np.pi / 2)
     )
+    own, other, cross = ((x * y).mean(axis=1) for x, y in [(a, a), (b, b), (a, b)])
+    contrast = (own - 3) ** 2 + (other - 3) ** 2 - 2 * (cross - 1) ** 2
     assert abs(angles[contrast.argmax(), 0]) < 0.005
     assert abs(np.mean(first * second)) < 0.005
 

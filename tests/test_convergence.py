@@ -3,7 +3,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from bica.pilot.findings import Findings
 from bica.posterior.convergence import assess
+
+FINDINGS = vars(Findings(repeatability=8 * [1.0]))
 
 
 def posterior(change=np.asarray):
@@ -15,7 +18,7 @@ def posterior(change=np.asarray):
 
 @pytest.mark.parametrize("change", [np.asarray, np.asfortranarray, lambda x: x * 2.0**-70])
 def test_diagnostics_are_arvizs_in_any_units_or_memory_order(change):
-    found = assess(posterior(change), np.zeros((2, 40)), [])
+    found = assess(posterior(change), np.zeros((2, 40)), FINDINGS)
     xr.testing.assert_allclose(found.rhat, az.rhat(posterior()), rtol=1e-10)
     xr.testing.assert_allclose(found.ess, az.ess(posterior()), rtol=1e-10)
 
@@ -23,5 +26,5 @@ def test_diagnostics_are_arvizs_in_any_units_or_memory_order(change):
 def test_a_quantity_that_never_moves_has_not_converged():
     draws = posterior()
     draws["sigma"][:] = 0.5
-    found = assess(draws, np.zeros((2, 40)), [])
+    found = assess(draws, np.zeros((2, 40)), FINDINGS)
     assert (found.worst_rhat, found.least_ess, found.converged) == (np.inf, 1, False)

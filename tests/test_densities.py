@@ -97,10 +97,10 @@ def test_general_moments_hold(kernel):
 
 
 def test_dropping_constraints_raises_the_likelihood():
-    values = draw("gamma4", 200)
+    values = stats.gamma(4, -2, 0.5).ppf((np.arange(200) + 0.5) / 200)  # mean 0, variance 1
     scores = [
         MixtureDensity(10, mean=mean, variance=variance, grid="even").fit(values).score(values)
-        for mean, variance in [(0.3, 2), (0.3, None), (None, None)]
+        for mean, variance in [(0.3, 0.6), (0.3, None), (None, None)]
     ]
     assert scores[0] + 1 < scores[1] < scores[2] - 1
 
@@ -128,11 +128,16 @@ def test_the_stopping_test_stops_at_the_first_idle_knot():
 
 
 def test_the_default_does_not_stop_early_as_the_test_does():
-    def divergence(rule):
-        fits = [MixtureDensity(rule).fit(draw("3.5(c)", 150, seed)) for seed in range(5)]
-        return np.median([density_errors(LAWS["3.5(c)"], fit)[0] for fit in fits])
+    """The test stops early on 7 samples in 10, with a divergence near 0.5 instead of 0.08.
 
-    assert divergence("average") < 0.15 < divergence("test")
+    So its mean over 12 samples is below 0.15 about twice in 10,000 seeds.
+    """
+
+    def divergence(rule, samples):
+        fits = [MixtureDensity(rule).fit(draw("3.5(c)", 150, seed)) for seed in range(samples)]
+        return np.mean([density_errors(LAWS["3.5(c)"], fit)[0] for fit in fits])
+
+    assert divergence("average", 4) < 0.15 < divergence("test", 12)
 
 
 def test_binning_hardly_changes_the_fit(monkeypatch):

@@ -1,50 +1,14 @@
-"""The sampler against its own prior, and against NUTS on the thesis's models."""
+"""The noisy model's sampler against NUTS on the thesis's models, and as a step method."""
 
-import calibration
 import numpy as np
 import pymc as pm
 import pytest
-import xarray as xr
 from appendix_g import appendix_g
 from appendix_h import appendix_h
+from monte_carlo import NUTS, QUIET, assert_same_means
 
 import bica
-from bica.posterior.containers import az
 from bica.sampler.step import ICAStep
-
-
-@pytest.mark.parametrize("name", calibration.SETTINGS)
-def test_sweeps_keep_the_joint_distribution(name):
-    scores = calibration.joint_test(500, 0, **calibration.SETTINGS[name])
-    assert max(map(abs, scores.values())) < 4  # 32 scores: a false alarm in 500 seeds
-
-
-@pytest.mark.parametrize("prior", ["normal", "lu"])
-def test_ranks_are_uniform(prior):
-    # Ranks are uniform only among independent draws, so the chains are long and much thinned.
-    assert min(calibration.calibration(50, 0, draws=1500, prior=prior).values()) > 1e-4
-
-
-@pytest.mark.parametrize("prior", ["normal", "lu"])
-def test_a_planted_bug_fails_both_checks(prior):
-    setting = {"prior": prior, "bug": calibration.wrong_dirichlet}
-    assert max(map(abs, calibration.joint_test(300, 0, **setting).values())) > 4
-    assert min(calibration.calibration(80, 0, **setting).values()) < 1e-4
-
-
-def assert_same_means(first, second):
-    """Compare the means of (chain, draw, ...) arrays, within Monte Carlo error."""
-    for name in first:
-        pair = [
-            xr.Dataset(
-                {name: (("chain", "draw", "entry"), x[name].reshape(*x[name].shape[:2], -1))}
-            )
-            for x in (first, second)
-        ]
-        errors = [az.mcse(draws)[name] for draws in pair]
-        difference = (pair[0].mean(("chain", "draw")) - pair[1].mean(("chain", "draw")))[name]
-        assert (abs(difference) < 4.5 * np.hypot(*errors)).all(), name
-        assert (np.hypot(*errors) < 0.2 * pair[0][name].std(("chain", "draw"))).all(), name
 
 
 def invariants(A, sigma, theta):
@@ -68,9 +32,7 @@ def test_agrees_with_nuts_on_the_appendices(prior):
     else:
         # The prior is even in each row of A, so fixing the signs loses nothing that is compared.
         oracle = pm.do(appendix_h(X, knots, bandwidth), {"p": np.ones(2, "int64")})
-    options = dict(chains=2, cores=1, random_seed=0, progressbar=False, nuts_sampler="pymc")
-    options |= dict(compile_kwargs={"mode": "NUMBA"}, compute_convergence_checks=False)
-    nuts = pm.sample(1200, tune=400, target_accept=0.95, model=oracle, **options)["posterior"]
+    nuts = pm.sample(1200, tune=400, target_accept=0.95, model=oracle, **NUTS)["posterior"]
 
     thesis = dict(standardize=False, knots=knots, bandwidth=2 / 3, concentration=1.0, pivot=False)
     thesis |= dict(
@@ -86,11 +48,8 @@ def test_agrees_with_nuts_on_the_appendices(prior):
 
 def test_step_method_gives_the_same_posterior_and_consistent_sources():
     X = bica.simulate("tall", rows=100, random_state=0).X
-    with bica.build_model(X, 3, noise="shared", random_state=0):
-        options = dict(
-            tune=0, chains=2, cores=1, progressbar=False, compute_convergence_checks=False
-        )
-        stepped = pm.sample(500, step=ICAStep(), random_seed=0, **options)["posterior"]
+    with bica.build_model(X, 3, lags=0, noise="shared", random_state=0):
+        stepped = pm.sample(500, tune=0, step=ICAStep(), **QUIET)["posterior"]
         sampled = bica.sample(draws=500, random_state=0, progressbar=False)["posterior"]
     names = ("sigma", "mean")
     assert_same_means(

@@ -1,4 +1,4 @@
-"""The kernels against enumeration, the PyMC model and finite differences."""
+"""The noisy model's kernels against enumeration, the PyMC model and finite differences."""
 
 import enumeration
 import numpy as np
@@ -11,19 +11,19 @@ from scipy.special import logsumexp
 
 import bica
 from bica.model.lu import lu_logp
-from bica.sampler.chain import Chain
+from bica.sampler.chain import NoisyChain
 from bica.sampler.moves import evaluate_batch
+from bica.sampler.noisy_problem import NoisyProblem
 from bica.sampler.prior import compile_prior
-from bica.sampler.problem import Problem
 from bica.sampler.tiles import no_rows
 
 SETTINGS = {
-    "square": (dict(case="oblique"), {}),
+    "square": (dict(case="oblique"), {"noise": "shared"}),
     "tall, LU": (
         dict(case=["gamma4", "bimodal"], channels=4, noise=[0.2, 0.5, 0.3, 0.9]),
-        {"prior": "lu"},
+        {"prior": "lu", "noise": "channel"},
     ),
-    "blocks": (dict(case="oblique"), {"blocks": 3, "mixing_mean": (0.2, 0)}),
+    "blocks": (dict(case="oblique"), {"blocks": 3, "noise": "shared", "mixing_mean": (0.2, 0)}),
     "thesis": (dict(case="thesis", noise=0.4), {"standardize": False, "noise_variance": (2, 1)}),
 }
 
@@ -31,8 +31,8 @@ SETTINGS = {
 def warmed_chain(name, rows=60, **options):
     recipe, settings = SETTINGS[name]
     X = bica.simulate(**recipe, rows=rows, random_state=0).X
-    model = bica.build_model(X, 2, random_state=0, **settings, **options)
-    chain = Chain(Problem(model), np.random.default_rng(0))
+    model = bica.build_model(X, 2, lags=0, random_state=0, **settings, **options)
+    chain = NoisyChain(NoisyProblem(model), np.random.default_rng(0))
     list(chain.warm_up(40))
     return X, chain
 
@@ -88,19 +88,31 @@ def test_likelihood_equals_enumeration(name):
 
 @pytest.mark.parametrize("case", ["thesis", ["bach-jordan-a", "uniform"]])
 def test_tables_change_the_log_likelihood_by_little(case):
-    """With next to no noise, and u at its mean, what is left is the tables' error."""
+    """With no noise the likelihood is a change of variables, and the rest is the tables' error.
+
+    It grows as smoothing falls, so the draws include those with least. A last point has none at
+    all, however far from the posterior that is.
+    """
     X = bica.simulate(case, rows=5000, noise=0, random_state=0).X
-    chain = Chain(Problem(bica.build_model(X, random_state=0)), np.random.default_rng(0))
+    model = bica.build_model(X, lags=0, noise="shared", random_state=0)
+    chain = NoisyChain(NoisyProblem(model), np.random.default_rng(0))
     list(chain.warm_up(60))
-    errors = []
-    for _ in range(5):
-        chain.sweep(10)
-        chain.position[chain.problem.index["s"]] = 1e-4
+    sweeps, errors = chain.sweep(50), []
+    sharpest = chain.problem.parameters(sweeps.draws)["smoothing"].argmin(axis=0)
+    for at, position in enumerate(sweeps.positions[[*sharpest, 9, 29, 49, 49]]):
+        chain.position = position
+        position[chain.problem.index["s"]] = 1e-9
+        if at == 5:
+            chain.problem.set_smoothing(position, 1e-8, chain.target.softness)
         drawn = parameters_here(chain)
         chain.rows.tiles[:, -2:] = 0
         value = chain.evaluate()[0] - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
-        errors.append(value - exact_log_likelihood(chain, X, drawn))
-    assert np.ptp(errors) < 0.1
+        S = (X - drawn["mean"]) @ np.linalg.inv(drawn["A"])
+        kernels = stats.norm.logpdf(S[:, :, None], drawn["knots"], drawn["bandwidth"])
+        exact = logsumexp(kernels, axis=2, b=drawn["theta"]).sum()
+        errors.append(value - exact + len(X) * np.linalg.slogdet(drawn["A"]).logabsdet)
+    assert np.ptp([0, *errors[:5]]) < 0.1
+    assert abs(errors[5]) < 0.3
 
 
 @pytest.mark.parametrize("name", SETTINGS)

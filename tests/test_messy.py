@@ -163,13 +163,17 @@ def test_only_a_heavy_tail_gets_knots_beyond_its_rows():
     assert light == pytest.approx(1)
 
 
-def test_thinning_leaves_enough_rows_for_many_sources():
+def test_rows_are_thinned_only_on_request():
     rng = np.random.default_rng(0)
-    X = np.column_stack([autoregressive(0.95, 4000, rng) ** 3 for _ in range(10)])
-    few, many = (bica.build_model(X[:, :m], random_state=0).record.findings for m in (3, 10))
-    assert few.stride > 5
-    assert many.stride == 3  # 12 rows for each of 100 entries
-    assert np.median(many.inflation[0]) > 1.5 * np.median(few.inflation[0] if few.inflation else 1)
+    X = np.column_stack([autoregressive(0.95, 4000, rng) ** 3 for _ in range(3)])
+    for options, rows, memory in [
+        ({}, 4000, True),
+        ({"lags": 0}, 4000, False),
+        ({"thin": 8}, 500, False),
+    ]:
+        model = bica.build_model(X, random_state=0, **options)
+        assert len(model.coords["row"]) == rows
+        assert ("filter" in model.named_vars) == memory
 
 
 def test_autocorrelation_times_of_ar_series():
@@ -186,14 +190,20 @@ def test_serial_dependence_widens_the_intervals_whether_thinned_or_not():
     data = bica.simulate("serial-laplace", rows=3000, random_state=0)
     shuffled = np.random.default_rng(0).permutation(data.X)
     fits = [
-        bica.BICA(thin=x, **SHORT).fit(X)
-        for x, X in [("auto", shuffled), ("auto", data.X), (1, data.X)]
+        bica.BICA(**options, **SHORT).fit(X)
+        for options, X in [
+            ({}, shuffled),
+            ({"lags": 0}, data.X),
+            ({"thin": 3}, data.X),
+            ({}, data.X),
+        ]
     ]
-    naive, *widths = (fit.summary().mixing["sd"].mean() for fit in fits)
+    naive, *widths = (fit.summary().mixing["sd"].mean() for fit in fits[:3])
     assert min(widths) > 2 * naive  # the autocorrelation time is about 8
     assert "serial dependence" in " ".join(fits[1].summary().notes)
     assert "serial" not in " ".join(fits[0].summary().notes)
-    assert_near_truth(fits[1], data.mixing)
+    for fit in fits[1:]:
+        assert_near_truth(fit, data.mixing)
 
 
 def test_blocks_identify_gaussian_sources(tmp_path):

@@ -10,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from bica import MICA, amari_error, simulate
+from bica import autoregression as ar
 from bica.densities.table import TabulatedDensity
-from bica.mica import GaussianSourcesWarning, fit_mica, solver
+from bica.mica import GaussianSourcesWarning, solver
 from bica.mica.fit import whiten
 
 
@@ -22,26 +23,31 @@ def error(mixture):
     return amari_error(fitted.mixing_, mixture.mixing)
 
 
-def test_the_gradient_is_the_losss():
+@pytest.mark.parametrize("lags", [0, 2])
+def test_the_gradient_is_the_losss(lags):
     white = whiten(simulate("II(b)", random_state=0).X, 3)[0]
-    rng = np.random.default_rng(0)
+    rng, runs = np.random.default_rng(0), np.array([[0, 300], [300, white.shape[1]]])
+    series = solver.Series(white, ar.spans_of(runs, lags), ar.lagged_covariances(white, runs, lags))
 
     def unit_rows(matrix):
         return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
 
-    unmixing, scores = (
-        unit_rows(np.eye(3) + 0.3 * rng.standard_normal((3, 3))),
-        np.empty_like(white),
-    )
-    densities = [TabulatedDensity(source) for source in unmixing @ white]
+    unmixing = unit_rows(np.eye(3) + 0.3 * rng.standard_normal((3, 3)))
+    start = solver.locate(series, unmixing, 0.3 * rng.standard_normal((3, lags)))
+    densities = [TabulatedDensity(z) for z in start.innovations]
+    scores, ridge = np.empty_like(start.innovations), rng.random((3, 1))
 
     def loss(step):
-        moved = unit_rows(unmixing + step @ unmixing)
-        return solver._loss(moved, moved @ white, densities, scores)
+        moved = unit_rows(unmixing + step[:, :3] @ unmixing)
+        point = solver.locate(series, moved, start.filters + step[:, 3:])
+        total = sum(map(TabulatedDensity.loss, densities, point.innovations, scores))
+        total += np.log(point.sd).sum() + 0.5 * (ridge * point.filters**2).sum()
+        return total - np.linalg.slogdet(moved).logabsdet
 
-    numerical = [(loss(step) - loss(-step)) / 2e-6 for step in 1e-6 * np.eye(9).reshape(9, 3, 3)]
-    loss(np.zeros((3, 3)))
-    gradient = solver._gradient(unmixing, unmixing @ white, scores)
+    steps = 1e-6 * np.eye(3 * (3 + lags)).reshape(-1, 3, 3 + lags)
+    numerical = [(loss(step) - loss(-step)) / 2e-6 for step in steps]
+    loss(0 * steps[0])
+    gradient = solver._gradient(series, start, scores, ridge)
     np.testing.assert_allclose(gradient.ravel(), numerical, atol=1e-6)
 
 
@@ -52,7 +58,7 @@ def test_the_error_is_near_the_information_bound():
     leaks = []
     for seed in range(60):
         mixture = simulate(["bimodal", "bimodal"], random_state=seed)
-        gain = fit_mica(mixture.X, 2, np.random.default_rng(0))[1] @ mixture.mixing
+        gain = MICA(random_state=0).fit(mixture.X).components_ @ mixture.mixing
         leaks.extend(np.abs(gain).min(axis=1))
     efficiency = information / (information**2 - 1) / 1000 / np.mean(np.square(leaks))
     assert efficiency == pytest.approx(1, abs=3 * np.sqrt(2 / len(leaks)))
@@ -73,7 +79,9 @@ def test_64_sources():
 
 
 def test_fewer_sources_than_channels():
-    mixture = simulate("tall", noise=0.1, random_state=0)
+    # Channels are standardised, so one with weak loadings would pass its noise on to the others.
+    mixing = np.cos(np.outer(np.arange(8), [0.3, 1.1, 2.0]) + 0.5)
+    mixture = simulate("tall", mixing=mixing, noise=0.1, random_state=0)
     fitted = MICA(3).fit(mixture.X)
     assert amari_error(fitted.mixing_, mixture.mixing) < 0.1
     np.testing.assert_allclose(fitted.components_ @ fitted.mixing_, np.eye(3), atol=1e-10)
@@ -84,11 +92,11 @@ def test_fewer_sources_than_channels():
 def test_units_offsets_and_seeds_change_nothing(channels):
     X = simulate(4 * ["laplace"], channels=channels, noise=0.05, random_state=0).X
     units = np.resize([1e-13, 1e-5], channels)
-    mixing, components = fit_mica(X, 4, np.random.default_rng(0))
+    first = MICA(4, random_state=0).fit(X)
     for seed in range(1, 4):
-        other = fit_mica((X + 4000) * units, 4, np.random.default_rng(seed))
-        np.testing.assert_allclose(other[0] / units[:, None], mixing, atol=1e-4)
-        np.testing.assert_allclose(other[1] * units, components, atol=1e-4)
+        other = MICA(4, random_state=seed).fit((X + 4000) * units)
+        np.testing.assert_allclose(other.mixing_ / units[:, None], first.mixing_, atol=1e-4)
+        np.testing.assert_allclose(other.components_ * units, first.components_, atol=1e-4)
 
 
 def test_sources_are_in_the_identifying_form_with_their_densities():
@@ -140,7 +148,5 @@ def test_it_finds_the_foetal_heartbeat(real_data):
 def test_it_separates_speech(real_data):
     voices = [wavfile.read(path)[1][:200_000:4] for path in sorted(real_data.glob("speech*.wav"))]
     mixing = np.random.default_rng(0).standard_normal((3, 3))
-    found, _ = fit_mica(
-        stats.zscore(np.array(voices, float).T) @ mixing.T, 3, np.random.default_rng(0)
-    )
+    found = MICA(random_state=0).fit(stats.zscore(np.array(voices, float).T) @ mixing.T).mixing_
     assert amari_error(found, mixing) < 0.02

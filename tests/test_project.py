@@ -10,6 +10,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+from memory_fits import record
 
 import bica
 from bica.sampler.runner import Runner
@@ -28,9 +29,11 @@ MODULES = {
     for path in ROOT.glob("bica/**/*.py")
 }
 LAYERS = [
-    {"densities", "data"},
+    {"matrices", "compiling"},
+    {"densities", "data", "autoregression"},
     {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
     {"model"},
+    {"pilot", "likelihood"},
     {"sampler"},
     {"posterior"},
     {"inference"},
@@ -44,7 +47,7 @@ def brief(monkeypatch, tmp_path):
     """An empty working folder, and a small budget: these tests check that the code runs."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Runner, "budget", lambda runner: 20)
-    monkeypatch.setattr("bica.inference.default_tune", lambda problem: 10)
+    monkeypatch.setattr("bica.inference.default_tune", lambda size: 10)
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
@@ -109,3 +112,16 @@ def test_format_version_1_opens():
     )
     assert "2 sources in 2 channels" in str(fit.summary())
     assert "A" in fit.model_.named_vars
+
+
+def test_format_version_2_opens():
+    """The file is a short fit, with 2 lags and no noise, of the record below."""
+    fit = bica.load(ROOT / "tests" / "fits" / "version-2.nc")
+    data = record(m=2, n=2, missing=0.05, epochs=True, rows=300)
+    assert (fit.lags_, fit.noise_) == (2, "none")
+    assert bica.amari_error(fit.mixing_, data.mixing) < 0.1
+    np.testing.assert_allclose(fit.inverse_transform(fit.transform(data.complete)), data.complete)
+    assert (fit.impute(data.X) - data.complete).to_numpy()[data.X.isna()].std() < 0.7
+    assert fit.score(data.X) > fit.score(data.X.sample(frac=1, random_state=0))
+    assert "memory of 2 rows" in str(fit.summary())
+    assert {"filter", "gaps"} <= fit.model_.named_vars.keys()

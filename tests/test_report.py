@@ -26,10 +26,10 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def page(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
+    folder, figures = tmp_path_factory.mktemp("report"), plt.get_fignums()
     small_fit().save(folder / "<i>.nc")
     assert main(["report", str(folder / "<i>.nc"), "--out", str(folder / "fit.html")]) == 0
-    assert not plt.get_fignums()
+    assert plt.get_fignums() == figures
     return Page((folder / "fit.html").read_text(encoding="utf-8"))
 
 

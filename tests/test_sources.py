@@ -72,6 +72,13 @@ def test_known_models_agree_with_enumeration(name):
     assert np.isnan(found["gaps"]) or abs(found["gaps"] - 0.9) < 0.02
 
 
+def assert_within_a_tenth_of_an_sd(estimate, exact):
+    """In root mean square, allowing for the Monte Carlo error of a sample of rows."""
+    squares = (((estimate - exact.mean) / exact.sd) ** 2).mean(axis=1)
+    error = min(stats.sem(squares), 0.002)  # so that a few wild rows cannot excuse themselves
+    assert squares.mean() < 0.1**2 + 3 * error
+
+
 @pytest.mark.parametrize(
     ("A", "shapes", "noise"),
     [
@@ -85,16 +92,14 @@ def test_parameter_uncertainty_agrees_with_enumeration(A, shapes, noise):
     posterior = uncertain(A, shapes, noise, rng)
     _, _, X = simulate(posterior, 40, rng)
     exact = enumeration.Marginals(posterior, X)
-    assert (
-        np.sqrt((((sources.source_mean(posterior, X) - exact.mean) / exact.sd) ** 2).mean()) < 0.1
-    )
+    assert_within_a_tenth_of_an_sd(sources.source_mean(posterior, X), exact)
     lower, upper = sources.source_interval(posterior, X, 0.9)
     assert exact.cdf(lower).mean() == pytest.approx(0.05, abs=0.015)
     assert exact.cdf(upper).mean() == pytest.approx(0.95, abs=0.015)
 
     removed = enumeration.Marginals(posterior, X, lambda A, *_: (-A * [[0], [1]], 0.0, 0.0))
     cleaned, lower, upper = sources.removed_band(posterior, X, [1], 0.9)
-    assert np.sqrt((((cleaned - X - removed.mean) / removed.sd) ** 2).mean()) < 0.1
+    assert_within_a_tenth_of_an_sd(cleaned - X, removed)
     assert (removed.cdf(upper - X) - removed.cdf(lower - X)).mean() == pytest.approx(0.9, abs=0.03)
 
     # The predictive density averages 64 of the 100 draws: allow that subsample's standard error.

@@ -73,6 +73,16 @@ def test_exactly_the_spiked_rows_are_found(how, size):
     assert misses(np.random.default_rng(2), how, size, SHAPES[1], 5) == 0
 
 
+@pytest.mark.parametrize("kind", ["lognormal", "sparse, 5%"])
+def test_large_ordinary_rows_do_not_disguise_the_spikes_that_fall_on_them(kind):
+    rng = np.random.default_rng(2)
+    for _ in range(10):
+        X = mixture(rng, kind, SHAPES[1])
+        rows = np.argsort(-X.var(axis=1))[30:35]
+        X[rows, 0] = 1e4
+        assert set(rows) <= set(spikes_in(X))
+
+
 def test_spikes_of_very_different_sizes_do_not_hide_each_other():
     X = mixture(np.random.default_rng(3), "Laplace", SHAPES[1])
     X[10, 0], X[20, 0], X[30], X[40, 3] = 1e3, 1e9, 1e300, 40

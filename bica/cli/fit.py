@@ -35,6 +35,12 @@ def _check_options(options: Namespace) -> None:
         raise ValueError("--method mica takes no --blocks. Use bica, covariance, fisher or lagged.")
     if options.method == "bica":
         return
+    if (
+        options.method != "mica"
+        and options.lags is not None
+        and (options.method != "lagged" or options.lags == "auto")
+    ):
+        raise ValueError("--lags is for --method bica and mica, or as a number for lagged.")
     unusable = [flag(name) for name in given(options, MODEL, SAMPLING, ["out", "report"])]
     if unusable := unusable + ["--sources auto"] * (options.sources == "auto"):
         raise ValueError(
@@ -81,7 +87,7 @@ def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, An
         n_jobs=options.jobs,
         random_state=options.seed,
         progressbar=not options.quiet,
-        **given(options, MODEL, SAMPLING),
+        **given(options, MODEL, SAMPLING, ["lags"]),
         **_block_count(options),
     ).fit(frame, **labels)
 
@@ -132,15 +138,18 @@ def _fit_point(options: Namespace, frame: pd.DataFrame, labels: dict[str, Any]) 
     folder = options.csv or named_after(options.file, f"-{options.method}")
     check_outputs(_table_paths(folder, _POINT_TABLES), options.file)
     if options.method == "mica":
-        fit = bica.MICA(options.sources, random_state=options.seed)
+        fit = bica.MICA(options.sources, random_state=options.seed, **given(options, ["lags"]))
     else:
-        fit = bica.BlockICA(options.sources, method=options.method, **_block_count(options))
+        settings = _block_count(options) | given(options, ["lags"])
+        fit = bica.BlockICA(options.sources, method=options.method, **settings)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", UserWarning)
         fit.fit(frame, **labels)
 
     mixing = pd.DataFrame(fit.mixing_, pd.Index(frame.columns, name="channel"), _source_names(fit))
     say(f"{counted(mixing.columns, 'source')} by {options.method}: no intervals, and no verdicts.")
+    if options.method == "mica" and options.lags:
+        say(f"Each source has a memory of {counted(range(fit.lags_), 'row')}.")
     say(*(textwrap.fill(f"Warning: {doubt.message}", 100) for doubt in doubts))
     if fit.n_components_ <= _MOST_PRINTED:
         say("", "Mixing matrix", mixing.to_string(float_format="{:.4g}".format), "")

@@ -59,8 +59,15 @@ READING: dict[str, dict[str, Any]] = {
 # The keys of these two are parameters of `BICA`.
 MODEL: dict[str, dict[str, Any]] = {
     "prior": {"choices": ["normal", "lu"], "help": "on the mixing matrix (default: normal)"},
-    "noise": {"choices": ["auto", "shared", "channel"], "help": "one noise sd, or one a channel"},
-    "thin": {"type": _whole(1, "auto"), "metavar": "N|auto", "help": "fit every Nth row"},
+    "noise": {
+        "choices": ["auto", "none", "shared", "channel"],
+        "help": "no noise term, one noise sd, or one for each channel (default: auto)",
+    },
+    "thin": {
+        "type": _whole(1, "auto"),
+        "metavar": "N|auto",
+        "help": "fit every Nth row, with no lags",
+    },
 }
 SAMPLING: dict[str, dict[str, Any]] = {
     "draws": _COUNT | {"help": "in each chain (default: until they converge)"},
@@ -133,6 +140,11 @@ def _fit(command: ArgumentParser) -> None:
             "choices": ["bica", "mica", "covariance", "fisher", "lagged"],
             "default": "bica",
             "help": "all but bica (the default) are quick point estimates, written as CSV",
+        },
+        "lags": {
+            "type": _whole(0, "auto"),
+            "metavar": "N|auto",
+            "help": "earlier rows that predict a source (default: auto for bica, 0 for mica)",
         },
         "blocks": {
             "type": _count_or_column,

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bica.data.tables import epoch_numbers
+
 if TYPE_CHECKING:
     import xarray as xr
 
@@ -52,6 +54,11 @@ class Screened:
     def kept_names(self) -> list[str]:
         """Names of the columns of `values`."""
         return [self.channel_names[channel] for channel in self.channels]
+
+    @property
+    def epochs(self) -> np.ndarray:
+        """The number of each kept row's epoch; all zero if the rows are not in epochs."""
+        return epoch_numbers(self.index)[self.rows]
 
     @property
     def referenced(self) -> bool:

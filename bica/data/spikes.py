@@ -14,6 +14,7 @@ from bica.data.rank import LEAST_ROUNDING, chunks, spread_sample
 LEAST_GAP, MOST_GAP = 4.0, 30.0
 TAIL_ROWS = 20
 MOST_SPIKES = 1000
+_SLIGHT = 0.02  # of a row's largest jump
 
 
 def find_spikes(X: np.ndarray, rows: np.ndarray, channels: np.ndarray) -> np.ndarray:
@@ -80,7 +81,9 @@ def _length(rows: np.ndarray) -> np.ndarray:
 def _looks_electrical(rows: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Mark rows that jump in a single channel, or alike in all, as mixtures seldom do."""
     jumps = rows - centre
-    in_one = (np.abs(jumps) > 2 * scale).sum(axis=1) <= 1
+    # The other channels may hold a large ordinary value, which is still nothing beside the jump.
+    sizes = np.abs(jumps) / scale
+    in_one = (sizes > np.maximum(2, _SLIGHT * np.nanmax(sizes, axis=1, keepdims=True))).sum(1) <= 1
     by_one_amount = np.nanmax(jumps, axis=1) - np.nanmin(jumps, axis=1) < 2 * scale.max()
     return in_one | by_one_amount | (np.nanmax(rows, axis=1) == np.nanmin(rows, axis=1))
 

@@ -48,6 +48,13 @@ def as_table(X: Any, names: Sequence[str] | None = None) -> Table:
     return table
 
 
+def epoch_numbers(index: pd.Index) -> np.ndarray:
+    """Number each row's epoch, which the index's level "epoch" gives if it has one."""
+    if "epoch" not in index.names:
+        return np.zeros(len(index), int)
+    return pd.factorize(index.get_level_values("epoch"))[0]
+
+
 def default_names(n_channels: int) -> tuple[str, ...]:
     """Name unnamed channels as scikit-learn does."""
     return tuple(f"x{channel}" for channel in range(n_channels))

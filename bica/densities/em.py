@@ -1,8 +1,8 @@
 """Maximum-likelihood weights for kernels at fixed knots, by EM."""
 
-import numba
 import numpy as np
 
+from bica.compiling import cached_kernel
 from bica.densities.kernels import kernel_matrix
 
 # Added to each knot's share of the data, because EM never revives a weight of zero.
@@ -19,7 +19,7 @@ def bin_linearly(values: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     return counts / len(values)
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_kernel(fastmath=True)
 def em_steps(kernels: np.ndarray, shares: np.ndarray, weights: np.ndarray, steps: int) -> None:
     """Update `weights` in place by unconstrained EM; `shares` is the data's mass at each point."""
     pull = np.empty_like(weights)

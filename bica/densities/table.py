@@ -4,24 +4,27 @@ The sources have mean 0 and variance 1. Grid nodes are even in sign(s) (sqrt(1 +
 which is cheap to compute and keeps the grid short under heavy tails.
 """
 
-import numba
 import numpy as np
 
+from bica.compiling import cached_kernel
 from bica.densities.em import em_steps
 from bica.densities.kernels import KernelMixture, kernel_matrix
 from bica.densities.knots import asinh_knots, knot_counts
 
+# A source is told from a Gaussian if its density gains this much log-likelihood, net of AIC's
+# penalty. The search for independence lets true Gaussians gain a little by chance.
+LEAST_GAIN = 3.0
 _NODES_PER_UNIT = 96.0
 _MARGIN = 12  # nodes beyond the values, which move as the unmixing does
 _KNOT_COUNTS = knot_counts(6, 64)
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_kernel(fastmath=True)
 def _position(value: float) -> float:
     return np.copysign(np.sqrt(1 + abs(value)) - 1, value) * _NODES_PER_UNIT
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_kernel(fastmath=True)
 def _bin(values: np.ndarray, first: int, shares: np.ndarray) -> None:
     shares[:] = 0.0
     mass = 1 / len(values)
@@ -32,7 +35,7 @@ def _bin(values: np.ndarray, first: int, shares: np.ndarray) -> None:
         shares[left + 1] += (position - left) * mass
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_kernel(fastmath=True)
 def _tabulate(nodes: np.ndarray, scores: np.ndarray, table: np.ndarray) -> None:
     """Rows of (node, loss, score, slope): the score is linear in a cell, the loss its integral."""
     loss = 0.0
@@ -43,7 +46,7 @@ def _tabulate(nodes: np.ndarray, scores: np.ndarray, table: np.ndarray) -> None:
         loss += (scores[cell + 1] + scores[cell]) / 2 * width
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_kernel(fastmath=True)
 def _look_up(values: np.ndarray, first: int, table: np.ndarray, scores: np.ndarray) -> float:
     total = 0.0
     for row in range(len(values)):

@@ -1,6 +1,5 @@
 """MICA: maximum-likelihood ICA with learned mixture densities (Eloyan 2010, chapter 4)."""
 
 from bica.mica.estimator import MICA, GaussianSourcesWarning
-from bica.mica.fit import fit_mica
 
-__all__ = ["MICA", "GaussianSourcesWarning", "fit_mica"]
+__all__ = ["MICA", "GaussianSourcesWarning"]

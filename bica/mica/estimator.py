@@ -7,13 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from bica import autoregression as ar
 from bica.base import ICAEstimator
-from bica.densities.table import TabulatedDensity
-from bica.mica.fit import MAX_ITER, RESTARTS, solve
-
-# A source is told from a Gaussian if its density gains this much log-likelihood, net of AIC's
-# penalty. The search for independence lets true Gaussians gain a little by chance.
-_LEAST_GAIN = 3.0
+from bica.densities.table import LEAST_GAIN, TabulatedDensity
+from bica.mica.fit import MAX_ITER, RESTARTS, ROUGH, Separator
 
 
 class GaussianSourcesWarning(UserWarning):
@@ -32,6 +29,10 @@ class MICA(ICAEstimator):
     n_components : int, optional
         The number of sources; by default the rank of the data. Fewer are sought among the
         leading principal components of the standardised channels.
+    lags : int or "auto"
+        How many earlier rows predict a source. The densities are then those of what the
+        prediction misses, and sources that differ in spectrum are separated even if they are
+        Gaussian. Use "auto" for a recording. 0 takes the rows as independent, as the thesis does.
     restarts : int
         Random starts to try, beside a fixed one, in the search for the best optimum.
     max_iter : int
@@ -45,8 +46,11 @@ class MICA(ICAEstimator):
     components_ : ndarray of shape (sources, channels)
     mean_ : ndarray of shape (channels,)
     densities_ : list of KernelMixture
-        Each source's density, with `pdf`, `log_pdf`, `cdf`, `score_function` and `sample`.
-    n_components_, n_iter_ : int
+        Each source's density, or with lags its standardised innovations', with
+        `pdf`, `log_pdf`, `cdf`, `score_function` and `sample`.
+    filters_ : ndarray of shape (sources, lags)
+        Each source's autoregressive coefficients.
+    n_components_, lags_, n_iter_ : int
     converged_ : bool
 
     Examples
@@ -61,11 +65,13 @@ class MICA(ICAEstimator):
         self,
         n_components: int | None = None,
         *,
+        lags: int | str = 0,
         restarts: int = RESTARTS,
         max_iter: int = MAX_ITER,
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
+        self.lags = lags
         self.restarts = restarts
         self.max_iter = max_iter
         self.random_state = random_state
@@ -77,16 +83,27 @@ class MICA(ICAEstimator):
         values, mean = screened.values, screened.values.mean(axis=0)
         rng = np.random.default_rng(self.random_state)
         count = self.n_components or values.shape[1]
-        solution = solve(values, count, rng, self.restarts, self.max_iter)
+        runs = ar.stretches(screened.rows, screened.epochs)
+        ar.check_lags(self.lags, runs)
+        lags = 0 if self.lags == "auto" and ar.is_sorted(values) else self.lags
+        separator = Separator(values, count, lags, runs)
+        if lags == "auto" and separator.lags:
+            separator.choose_lags(separator.solve(rng, 0, tolerance=ROUGH).components)
+        solution = separator.solve(rng, self.restarts, self.max_iter)
+        self.lags_, self.filters_ = separator.lags, solution.filters
         self._set_solution(screened, solution.mixing, solution.components, mean)
         self.n_iter_, self.converged_ = solution.steps, solution.converged
 
-        fitted = [TabulatedDensity(source) for source in solution.components @ (values - mean).T]
+        sources = solution.components @ (values - mean).T
+        z = ar.innovations(sources, self.filters_, ar.spans_of(runs, self.lags_))
+        fitted = [TabulatedDensity(series / series.std()) for series in z]
         self.densities_ = [density.mixture for density in fitted]
         if not self.converged_:
             self._warn_unconverged()
         gaussian_cost = (1 + np.log(2 * np.pi)) / 2
-        self._warn_if_gaussian(len(values) * (gaussian_cost - np.array([d.cost for d in fitted])))
+        gains = z.shape[1] * (gaussian_cost - np.array([d.cost for d in fitted]))
+        spectra = ar.own_autocovariances(sources, runs, self.lags_)
+        self._warn_if_gaussian(gains < LEAST_GAIN, ar.spectral_distances(spectra, z.shape[1]))
         return self
 
     def _check_settings(self) -> None:
@@ -109,8 +126,8 @@ class MICA(ICAEstimator):
             stacklevel=3,
         )
 
-    def _warn_if_gaussian(self, gains: np.ndarray) -> None:
-        names = self.get_feature_names_out()[gains < _LEAST_GAIN]
+    def _warn_if_gaussian(self, gaussian: np.ndarray, distances: np.ndarray) -> None:
+        names = self.get_feature_names_out()[ar.alike(gaussian, distances)]
         if len(names) > 1:
             warnings.warn(
                 f"Sources {', '.join(names)} can hardly be told from Gaussian noise, and ICA "

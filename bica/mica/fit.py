@@ -4,18 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bica import autoregression as ar
+from bica.densities.table import TabulatedDensity
 from bica.identify import identifying_order
-from bica.mica.search import find_start
-from bica.mica.solver import maximise_likelihood
+from bica.mica.search import find_start, fixed_point, random_rotation
+from bica.mica.solver import Series, maximise_likelihood
 
 RESTARTS = 2
 MAX_ITER = 1000
-_PILOT_ITER = 300  # a climb that is not over by then only creeps, as it does on dependent sources
+ROUGH = 1.0  # standard errors: a tolerance that is enough for a start
+PILOT_ITER = 300  # a climb that is not over by then only creeps, as it does on dependent sources
 
 
 class Solution(NamedTuple):
-    mixing: np.ndarray
-    components: np.ndarray
+    """The sources have unit variance and are in the identifying form."""
+
+    mixing: np.ndarray  # (channels, sources)
+    components: np.ndarray  # (sources, channels)
+    filters: np.ndarray  # (sources, lags)
     steps: int
     converged: bool
 
@@ -38,26 +44,94 @@ def whiten(values: np.ndarray, n_components: int) -> tuple[np.ndarray, np.ndarra
     return whitener @ centred.T, whitener / sd, sd[:, None] * axes.T * lengths
 
 
-def solve(
-    values: np.ndarray, n_components: int, rng: np.random.Generator, restarts: int, max_iter: int
-) -> Solution:
-    """What `fit_mica` finds, with the solver's settings and its verdict."""
-    white, whitener, dewhitener = whiten(values, n_components)
-    start = find_start(white, rng, restarts)
-    unmixing, steps, converged = maximise_likelihood(white, start, max_iter)
-    mixing = dewhitener @ np.linalg.inv(unmixing)
-    order, factors = identifying_order(mixing, (unmixing @ white).T)
-    components = factors[:, None] * unmixing[order] @ whitener
-    return Solution(mixing[:, order] / factors, components, steps, converged)
+class Separator:
+    """Separates one table, (rows, channels), which is finite and of rank `n_components` or more.
 
-
-def fit_mica(
-    values: np.ndarray, n_components: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """MICA's mixing (channels, sources) and unmixing (sources, channels) matrices.
-
-    `values` is (rows, channels), finite and of rank at least `n_components`. The sources have
-    unit variance and are in the identifying form.
+    `lags` is a count or "auto", and `runs` lists the stretches of consecutive rows.
     """
-    solution = solve(values, n_components, rng, RESTARTS, _PILOT_ITER)
-    return solution.mixing, solution.components
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        n_components: int,
+        lags: int | str = 0,
+        runs: np.ndarray | None = None,
+    ) -> None:
+        self.white, self.whitener, self.dewhitener = whiten(values, n_components)
+        self.runs = np.array([[0, len(values)]]) if runs is None else runs
+        most = ar.most_automatic_lags(self.runs) if lags == "auto" else int(lags)
+        self.covariances = ar.lagged_covariances(self.white, self.runs, most)
+        self.lags = most
+        if lags == "auto":
+            self.choose_lags(self.whitener)
+
+    def choose_lags(self, components: np.ndarray) -> None:
+        """Keep the lags that those sources need. Their mixtures need more than they do."""
+        autocovariance = ar.autocovariances(self.covariances, components @ self.dewhitener)
+        self.lags = ar.best_lags(autocovariance, self.white.shape[1])
+
+    def solve(
+        self,
+        rng: np.random.Generator,
+        restarts: int = RESTARTS,
+        max_iter: int = PILOT_ITER,
+        *,
+        independent: bool = False,
+        tolerance: float = 0.0,
+    ) -> Solution:
+        """The best of a search and its restarts. Unless `independent`, the first start is fixed."""
+        m, lags = len(self.white), self.lags
+        first = random_rotation(m, rng) if independent else np.eye(m)
+        spans, covariances = ar.spans_of(self.runs, lags), self.covariances[: lags + 1]
+        if lags:
+            white = self.white
+            if (exact := ar.predictable_directions(white, covariances, spans)).size:
+                white = white + exact @ ar.guard_noise(exact.shape[1], white.shape[1])
+                covariances = ar.lagged_covariances(white, self.runs, lags)
+            series = Series(white.astype(np.float32), spans, covariances)
+            firsts = [first, *(random_rotation(m, rng) for _ in range(restarts))]
+            starts = [_start_with_memory(series, rotation, rng) for rotation in firsts]
+        else:
+            series = Series(self.white, spans, covariances)
+            starts = [find_start(self.white, first, rng, restarts)]
+        climbs = [maximise_likelihood(series, start, max_iter, tolerance) for start in starts]
+        if len(climbs) > 1:
+            climbs.sort(key=lambda climb: cost(climb[0].sources, climb[0].filters, spans))
+        point, steps, converged = climbs[0]
+        mixing = self.dewhitener @ np.linalg.inv(point.unmixing)
+        order, factors = identifying_order(mixing, (point.unmixing @ self.white).T)
+        components = factors[:, None] * point.unmixing[order] @ self.whitener
+        return Solution(
+            mixing[:, order] / factors, components, point.filters[order], steps, converged
+        )
+
+
+def _start_with_memory(series: Series, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The better of two searches for non-Gaussian directions: in the rows and in their innovations.
+
+    One filter for all the series leaves their mixing as it is, and brings out the shapes of the
+    innovations, by which sources with like spectra are told apart. But it erases a steady rhythm.
+    """
+    common = ar.yule_walker(np.trace(series.covariances, axis1=1, axis2=2)[None])[0]
+    filters = common.astype(np.float32).repeat(len(first), axis=0)
+    filtered = ar.innovations(series.white, filters, series.spans).astype(float)
+    whitener = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(filtered))))
+    start = find_start(whitener @ filtered, first, rng, 0) @ whitener
+    start /= np.linalg.norm(start, axis=1, keepdims=True)
+
+    def start_cost(unmixing: np.ndarray) -> float:
+        own = ar.yule_walker(ar.autocovariances(series.covariances, unmixing))[0]
+        return cost(unmixing.astype(np.float32) @ series.white, own, series.spans)
+
+    return min(start, fixed_point(series.white, first), key=start_cost)
+
+
+def cost(sources: np.ndarray, filters: np.ndarray, spans: np.ndarray) -> float:
+    """Minus a row's log-likelihood, with the guard's penalty on the filters. It compares
+    unit-variance `sources` (source, row) that span the same space."""
+    z = ar.innovations(sources, filters.astype(sources.dtype), spans)
+    sd = z.std(axis=1)
+    guard = 0.5 * ar.GUARD * ((filters / sd[:, None]) ** 2).sum()
+    shapes = sum(TabulatedDensity(series).cost for series in z / sd[:, None])
+    volume = 0.5 * np.linalg.slogdet(np.atleast_2d(np.cov(sources))).logabsdet
+    return float(shapes + guard + np.log(sd).sum() - volume)

@@ -2,8 +2,10 @@
 
 from itertools import combinations
 
-import numba
 import numpy as np
+
+from bica.compiling import cached_kernel
+from bica.data.rank import spread_sample
 
 _ANGLES = 16
 _SCAN_ROWS = 2000
@@ -11,23 +13,29 @@ _MAX_SWEEPS = 6
 _SAME_SOURCE = 0.95  # the least correlation between two estimates of one source
 
 
-def find_start(white: np.ndarray, rng: np.random.Generator, restarts: int) -> np.ndarray:
+def find_start(
+    white: np.ndarray, first: np.ndarray, rng: np.random.Generator, restarts: int
+) -> np.ndarray:
     """The rotation of `white` (sources, rows) with the least entropy, from several tries.
 
-    The first try is not random, and a restart replaces it only by finding different sources. So
-    the seed does not matter unless the data have rival optima.
+    A restart replaces the try from `first` only by finding different sources. So with a fixed
+    `first` the seed does not matter, unless the data have rival optima.
     """
-    best = _fixed_point(white, np.eye(len(white)))
+    best = fixed_point(white, first)
     least = _turn_pairs(best, best @ white)
     for _ in range(restarts):
-        rotation = _fixed_point(white, _nearest_rotation(rng.standard_normal(best.shape)))
+        rotation = fixed_point(white, random_rotation(len(white), rng))
         entropy = _turn_pairs(rotation, rotation @ white)
         if entropy < least and np.abs(rotation @ best.T).max(axis=1).min() < _SAME_SOURCE:
             best, least = rotation, entropy
     return best
 
 
-def _fixed_point(white: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+def random_rotation(size: int, rng: np.random.Generator) -> np.ndarray:
+    return _nearest_rotation(rng.standard_normal((size, size)))
+
+
+def fixed_point(white: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """A rough FastICA solution, in single precision for speed."""
     white = white.astype(np.float32)
     for _ in range(40):
@@ -52,8 +60,7 @@ def _turn_pairs(rotation: np.ndarray, sources: np.ndarray) -> float:
 
     A gradient method stops at whichever optimum is nearest, and multimodal sources have several.
     """
-    stride = -(-sources.shape[1] // _SCAN_ROWS)
-    scanned = sources[:, ::stride].copy()
+    scanned = sources.take(spread_sample(np.arange(sources.shape[1]), _SCAN_ROWS), axis=1)
     entropies = np.array([_entropy(source, source, 0.0) for source in sources])
     unsettled = set(range(len(sources)))
     for _ in range(_MAX_SWEEPS):
@@ -75,7 +82,7 @@ def _turn_pairs(rotation: np.ndarray, sources: np.ndarray) -> float:
     return entropies.sum()
 
 
-@numba.njit(cache=True)
+@cached_kernel
 def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
     best, least = 0.0, np.inf
     for step in range(_ANGLES):
@@ -86,7 +93,7 @@ def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
     return best
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_kernel(fastmath=True)
 def _entropy(first: np.ndarray, second: np.ndarray, angle: float) -> float:
     """A smoothed histogram's entropy, up to a constant, for one direction in a pair's plane.
 

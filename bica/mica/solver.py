@@ -1,16 +1,21 @@
 """The climb of MICA's likelihood, in the unmixing matrix and the source densities by turns.
 
-With white data z and sources s = W z, the loss is -log|det W| - sum_j mean log f_j(s_j). A step
-is W <- (I + E) W, after which rows return to unit length, so sources keep unit variance. For
-independent sources the Hessian in E is block-diagonal, 2 x 2 a pair. L-BFGS starts from that
-and learns the rest, as in Picard (Ablin, Cardoso and Gramfort 2018).
+With white data y, sources s = W y and their standardised innovations z_j = (filter_j s_j) / sd_j,
+the loss is -log|det W| + sum_j (log sd_j - mean log f_j(z_j)). With no lags, z is s. A step is
+W <- (I + E) W and a change in the filters, after which rows return to unit length, so sources keep
+unit variance. For independent sources the Hessian is block-diagonal, with a 2 x 2 block for each
+pair and one for each filter. L-BFGS starts from that and learns the rest, as in Picard (Ablin,
+Cardoso and Gramfort 2018).
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import toeplitz
 
+from bica import autoregression as ar
 from bica.densities.table import TabulatedDensity
 
 # A climb ends when no pair of sources has a Newton step above this many standard errors.
@@ -19,102 +24,144 @@ _LEAST_CURVATURE = 0.02
 _MEMORY = 10
 
 
+class Series(NamedTuple):
+    """White data, with what is needed to filter it."""
+
+    white: np.ndarray  # (sources, rows)
+    spans: np.ndarray
+    covariances: np.ndarray  # (lags + 1, sources, sources)
+
+
+class Point(NamedTuple):
+    unmixing: np.ndarray
+    filters: np.ndarray
+    sources: np.ndarray
+    innovations: np.ndarray  # standardised
+    sd: np.ndarray  # of the innovations before that
+
+
+def locate(series: Series, unmixing: np.ndarray, filters: np.ndarray) -> Point:
+    kind = series.white.dtype
+    sources = unmixing.astype(kind) @ series.white
+    if not filters.size:
+        return Point(unmixing, filters, sources, sources, np.ones(len(sources)))
+    z = ar.innovations(sources, filters.astype(kind), series.spans)
+    sd = np.sqrt([source @ source / len(source) for source in z])
+    z /= sd[:, None]
+    return Point(unmixing, filters, sources, z, sd.astype(float))
+
+
 def maximise_likelihood(
-    white: np.ndarray, unmixing: np.ndarray, max_iter: int
-) -> tuple[np.ndarray, int, bool]:
-    """The unmixing of `white` (sources, rows), the steps taken, and whether it converged."""
-    steps = 0
+    series: Series, unmixing: np.ndarray, max_iter: int, tolerance: float = 0.0
+) -> tuple[Point, int, bool]:
+    """The optimum above `unmixing`, the steps taken, and whether it converged."""
+    filters = ar.yule_walker(ar.autocovariances(series.covariances, unmixing))[0]
+    point, steps = locate(series, unmixing, filters), 0
     # Knots are chosen afresh as the sources sharpen, but held during each climb, because a loss
     # that kept moving would never settle.
-    for tolerance in _TOLERANCES:
-        densities = [TabulatedDensity(source) for source in unmixing @ white]
-        unmixing, taken, converged = _climb(white, unmixing, densities, tolerance, max_iter - steps)
+    for goal in np.maximum(_TOLERANCES, tolerance):
+        point, taken, converged = _climb(series, point, goal, max_iter - steps)
         steps += taken
-    return unmixing, steps, converged
+    return point, steps, converged
 
 
-def _climb(
-    white: np.ndarray,
-    unmixing: np.ndarray,
-    densities: list[TabulatedDensity],
-    tolerance: float,
-    max_iter: int,
-) -> tuple[np.ndarray, int, bool]:
-    sources, scores = unmixing @ white, np.empty_like(white)
+def _climb(series: Series, point: Point, tolerance: float, most: int) -> tuple[Point, int, bool]:
+    densities = [TabulatedDensity(z) for z in point.innovations]
+    ridge = (ar.GUARD / point.sd**2)[:, None]
+    scores, m = np.empty_like(point.innovations), len(ridge)
+
+    def loss(point: Point) -> float:
+        """Up to a constant. Writes each innovation's -f'/f into `scores`."""
+        total = sum(map(TabulatedDensity.loss, densities, point.innovations, scores))
+        total += np.log(point.sd).sum() + 0.5 * (ridge * point.filters**2).sum()
+        return total - np.linalg.slogdet(point.unmixing).logabsdet
+
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-    step = previous = np.zeros_like(unmixing)
-    for taken in range(max_iter + 1):
-        loss = _loss(unmixing, sources, densities, scores)
-        gradient = _gradient(unmixing, sources, scores)
-        curvature = _curvature(scores)
-        decrement = gradient * _newton(curvature, gradient)
-        if white.shape[1] * (decrement + decrement.T).max() < tolerance**2:
-            return unmixing, taken, True
-        if taken == max_iter:
+    step = previous = np.zeros((m, m + point.filters.shape[1]))
+    for taken in range(most + 1):
+        current = loss(point)
+        newton = _newton(series, point, scores, ridge)
+        gradient = _gradient(series, point, scores, ridge)
+        decrement = (gradient * newton(gradient))[:, :m]
+        if scores.shape[1] * (decrement + decrement.T).max() < tolerance**2 and (taken or m > 1):
+            return point, taken, True
+        if taken == most:
             break
         if np.vdot(step, gradient - previous) > 0:
             history.append((step, gradient - previous))
-        step, previous = -_quasi_newton(curvature, gradient, history), gradient
+        step, previous = -_quasi_newton(newton, gradient, history), gradient
         step /= max(1.0, 2 * np.abs(step).max())
         for _ in range(20):
-            trial = unmixing + step @ unmixing
-            trial /= np.linalg.norm(trial, axis=1, keepdims=True)
-            np.matmul(trial, white, out=sources)
-            if _loss(trial, sources, densities, scores) < loss:
+            unmixing = point.unmixing + step[:, :m] @ point.unmixing
+            unmixing /= np.linalg.norm(unmixing, axis=1, keepdims=True)
+            if loss(trial := locate(series, unmixing, point.filters + step[:, m:])) < current:
+                point = trial
                 break
             step /= 2
         else:
             # No descent that way. Stay, and try the plain Newton step unless that was it.
             if not history:
-                break
+                return point, taken, m == 1
             history.clear()
-            trial, step = unmixing, np.zeros_like(step)
-            np.matmul(trial, white, out=sources)
-        unmixing = trial
-        for density, source in zip(densities, sources, strict=True):
-            density.update(source)
-    return unmixing, taken, False
+            step = np.zeros_like(step)
+        for density, z in zip(densities, point.innovations, strict=True):
+            density.update(z)
+    return point, taken, False
 
 
-def _loss(
-    unmixing: np.ndarray, sources: np.ndarray, densities: list[TabulatedDensity], scores: np.ndarray
-) -> float:
-    """The loss up to a constant. Writes each source's -f'/f into `scores`."""
-    losses = map(TabulatedDensity.loss, densities, sources, scores)
-    return sum(losses) - np.linalg.slogdet(unmixing).logabsdet
+def _gradient(series: Series, point: Point, scores: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """The loss's gradient in E and the filters, side by side."""
+    z, kind = point.innovations, scores.dtype
+    rows = z.shape[1]
+    for score, source, sd in zip(scores, z, point.sd, strict=True):
+        score -= (score @ source / rows - 1) * source  # from standardising the innovations
+        score /= kind.type(sd * rows)
+    d_filters = point.filters
+    if d_filters.size:
+        scores, d_filters = ar.pull_back(
+            scores, point.sources, point.filters.astype(kind), series.spans
+        )
+    d_unmixing = scores @ point.sources.T
+    np.fill_diagonal(d_unmixing, 0)
+    return np.hstack([d_unmixing, d_filters + ridge * point.filters])
 
 
-def _gradient(unmixing: np.ndarray, sources: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The loss's gradient in E. The second term is from the return to unit length."""
-    free = scores @ sources.T / sources.shape[1] - np.eye(len(sources))
-    gradient = free - np.diag(free)[:, None] * (unmixing @ unmixing.T)
-    np.fill_diagonal(gradient, 0)
-    return gradient
+def _newton(
+    series: Series, point: Point, scores: np.ndarray, ridge: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The solver for the Hessian of independent sources.
 
-
-def _curvature(scores: np.ndarray) -> np.ndarray:
-    """The h of each pair's Hessian [[h_ij, 1], [1, h_ji]], raised to make it positive definite.
-
-    For independent sources h_ij is the Fisher information of source i.
+    A pair's is [[h_ij, 1], [1, h_ji]], raised here to make it positive definite. h_ij is the
+    Fisher information of source i's innovations times the variance of source j after i's filter.
     """
-    h = np.einsum("st,st->s", scores, scores)[:, None] / scores.shape[1]
+    m = len(scores)
+    information = np.array([score @ score / len(score) for score in scores]) / point.sd**2
+    lagged = toeplitz(ar.autocovariances(series.covariances, point.unmixing))
+    taps = np.column_stack([np.ones(m), -point.filters])
+    h = information[:, None] * ((taps @ lagged) * taps).sum(axis=2).T
     least = (h + h.T - np.sqrt((h - h.T) ** 2 + 4)) / 2
-    return h + np.maximum(_LEAST_CURVATURE - least, 0)
+    h += np.maximum(_LEAST_CURVATURE - least, 0)
+    by_filter = information[:, None, None] * lagged[:, 1:, 1:]
+    inverse = np.linalg.inv(by_filter + ridge[:, None] * np.eye(by_filter.shape[1]))
 
+    def solve(gradient: np.ndarray) -> np.ndarray:
+        pairs = (h.T * gradient[:, :m] - gradient[:, :m].T) / (h * h.T - 1)
+        return np.hstack([pairs, (inverse @ gradient[:, m:, None])[:, :, 0]])
 
-def _newton(h: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    return (h.T * gradient - gradient.T) / (h * h.T - 1)
+    return solve
 
 
 def _quasi_newton(
-    h: np.ndarray, gradient: np.ndarray, history: Sequence[tuple[np.ndarray, np.ndarray]]
+    newton: Callable[[np.ndarray], np.ndarray],
+    gradient: np.ndarray,
+    history: Sequence[tuple[np.ndarray, np.ndarray]],
 ) -> np.ndarray:
     """L-BFGS's two loops over past (step, change in gradient) pairs, around the Newton solve."""
     shares = []
     for step, change in reversed(history):
         shares.append(np.vdot(step, gradient) / np.vdot(step, change))
         gradient = gradient - shares[-1] * change
-    direction = _newton(h, gradient)
+    direction = newton(gradient)
     for step, change in history:
         direction += (shares.pop() - np.vdot(change, direction) / np.vdot(step, change)) * step
     return direction

@@ -10,10 +10,11 @@ import pytensor.tensor as pt
 from bica.densities import mixture_weights
 from bica.model.mixtures import centred_exp, place_knots, source_densities
 from bica.model.pilot import Pilot
-from bica.model.priors import Prior, add_mixing, add_noise, match_labels
+from bica.model.priors import Prior, add_mixing, add_noise
 from bica.model.settings import Hyperparameters
 
 _MATRIX, _BY_KNOT = ("source", "channel"), ("source", "knot")
+_CONCENTRATION = 0.13  # docs/model.md says why the weights are sparse
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,7 @@ def assemble(
     coords = {"row": table.rows, "source": np.arange(m), "channel": table.channels}
     with pm.Model(coords=coords) as model:
         mixing = add_mixing("A" if hyper.standardize else "A_raw", prior, pilot, hyper)
-        if callable(prior):
-            pilot = match_labels(mixing, pilot)
-        given = {
-            name: pm.Data(f"pilot_{name}", value, dims=_MATRIX[-value.ndim :])
-            for name, value in asdict(pilot).items()
-        }
+        given = add_pilot(pilot)
         sigma = add_noise(groups, pilot, hyper)
 
         pilot_sources = pilot.sources(table.completed)
@@ -52,12 +48,12 @@ def assemble(
         model.add_coord("knot", np.arange(grid.shape[1]))
         raw_knots = pm.Data("raw_knots", grid, dims=_BY_KNOT)
         raw_bandwidth = pm.Data("raw_bandwidth", widths, dims=_BY_KNOT)
-        alpha = pm.Data("concentration", float(hyper.concentration))
+        alpha = pm.Data("concentration", float(hyper.concentration or _CONCENTRATION))
         theta = pm.Dirichlet("theta", pt.full_like(raw_knots, alpha), dims=_BY_KNOT)
         smoothing = pt.zeros(1)
         if hyper.standardize:
             smoothing = pm.Gamma("smoothing", hyper.smoothing_shape, 1.0, dims="source")
-        blocks = _add_blocks(block, log_scale, hyper) if len(shares) > 1 else None
+        blocks = add_blocks(block, log_scale, hyper)
         densities = source_densities(theta, raw_knots, raw_bandwidth, smoothing, blocks)
         location, spread = densities.location, densities.spread
         for name, variable in densities.variables.items():
@@ -72,7 +68,7 @@ def assemble(
             A = pm.Deterministic("A", spread[:, None] * mixing, dims=_MATRIX)
             mean = pm.Deterministic("mean", location @ mixing, dims="channel")
         S = pm.NormalMixture("S", *mixture, dims=("row", "source"))
-        _observe(table.values, mean + S @ A, sigma)
+        observe(table.values, mean + S @ A, sigma)
         if hyper.standardize:
             raw = A / spread[:, None]
             _tie_knots(
@@ -98,8 +94,26 @@ def assemble(
     return model
 
 
-def _add_blocks(block: np.ndarray, start: np.ndarray, hyper: Hyperparameters) -> tuple[Any, ...]:
+def add_pilot(pilot: Pilot) -> dict[str, Any]:
+    """The pilot as the model's data, so that it is saved with the draws."""
+    model, (searches, m, lags) = pm.modelcontext(None), pilot.filters.shape
+    model.add_coords(
+        {"search": range(searches), "searched_source": range(m), "lag": range(1, lags + 1)}
+    )
+    dims = {
+        "searches": ("search", "searched_source", "source"),
+        "filters": ("search", "source", "lag"),
+    }
+    return {
+        name: pm.Data(f"pilot_{name}", value, dims=dims.get(name, _MATRIX[-value.ndim :]))
+        for name, value in asdict(pilot).items()
+    }
+
+
+def add_blocks(block: np.ndarray, start: np.ndarray, hyper: Hyperparameters) -> Any:
     """Each block's tilt of the weights and log scale, for each source, and its share of rows."""
+    if len(start) == 1:
+        return None
     if not hyper.standardize:
         raise ValueError("Blocks need standardize=True, which makes A mean the same in each.")
     model = pm.modelcontext(None)
@@ -115,7 +129,7 @@ def _add_blocks(block: np.ndarray, start: np.ndarray, hyper: Hyperparameters) ->
     return tilt, log_scale, pm.Data("block_share", np.bincount(block) / len(block), dims="block")
 
 
-def _observe(values: np.ndarray, expected: Any, sigma: Any) -> None:
+def observe(values: np.ndarray, expected: Any, sigma: Any) -> None:
     seen = ~np.isnan(values)
     if seen.all():
         pm.Normal("X", expected, sigma, observed=values, dims=("row", "channel"))

@@ -113,6 +113,20 @@ def source_densities(
     return SourceDensities(raw, location, spread, variables)
 
 
+def innovation_densities(
+    theta: Any, knots: Any, bandwidth: Any, scale: Any, blocks: tuple[Any, ...] | None = None
+) -> dict[str, Any]:
+    """The deterministic variables of the model with memory, in NumPy or PyTensor: the mixtures of
+    the innovations of unit-variance sources. The arguments are as in `source_densities`."""
+    variables = {"knots": scale[..., None] * knots, "bandwidth": scale[..., None] * bandwidth}
+    if blocks is not None:
+        weights, means, variances = source_densities(theta, knots, bandwidth, 0 * scale, blocks).raw
+        unit = scale[..., None, :, None]
+        variables |= {"block_theta": weights, "block_knots": unit * means}
+        variables["block_bandwidth"] = unit * variances**0.5
+    return variables
+
+
 def centred_exp(log_scale: Any) -> Any:
     """Scales (..., block, source) whose geometric mean over the blocks is 1."""
     return np.exp(log_scale - log_scale.mean(axis=-2, keepdims=True))

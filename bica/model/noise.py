@@ -13,8 +13,6 @@ _LEVEL = 0.05  # a false alarm only slows the chains
 
 def noise_groups(noise: str, scale: np.ndarray, sources: int, referenced: bool) -> np.ndarray:
     """For each channel, the number of the noise sd that it uses, judging by shape and scale."""
-    if noise not in ("auto", "shared", "channel"):
-        raise ValueError(f"noise must be 'auto', 'shared' or 'channel', not {noise!r}.")
     n = len(scale)
     # An average reference correlates the noise. Within Ledermann's bound the covariance holds
     # each channel's sd in place; beyond it, one sd would swell to mimic that correlation.

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bica.model.lu import complete_pivots, lu_logp, lu_random
+from bica.model.lu import complete_pivots, lu_log_density, lu_logp, lu_random
 from bica.model.noise import group_scale
 from bica.model.pilot import Pilot
 from bica.model.settings import Hyperparameters
@@ -62,6 +62,25 @@ def add_mixing(name: str, prior: Prior, pilot: Pilot, hyper: Hyperparameters) ->
     )
 
 
+def scale_pull(pilot: Pilot, hyper: Hyperparameters) -> np.ndarray:
+    """The slope of the built-in prior in the log length of each of the pilot's rows of A.
+
+    It is zero for a user's prior, which may mean what it says about those lengths.
+    """
+    model, (m, n) = pm.modelcontext(None), pilot.mixing.shape
+    given = {variable.name: variable.get_value() for variable in model.data_vars}
+    if "channel_scale" not in given:
+        return np.zeros(m)
+    scaled = pilot.mixing / given["channel_scale"]
+    if "pivot_source" in given:
+        rows = given["pivot_source"]
+        pivoted = np.ascontiguousarray(scaled[rows][:, given["pivot_channel"]])
+        gradient = lu_log_density(pivoted, *map(float, (hyper.lu_sd, *hyper.lu_diagonal)))[1]
+        return n + (gradient * pivoted).sum(axis=1)[np.argsort(rows)]
+    squares, (shape, scale) = (scaled**2).sum(axis=1), hyper.mixing_variance
+    return n - squares * (shape + m * n / 2) / (scale + squares.sum() / 2)
+
+
 def add_noise(groups: np.ndarray, pilot: Pilot, hyper: Hyperparameters) -> Any:
     """The noise sd: one number, one for each channel, or one for each group of channels."""
     model = pm.modelcontext(None)
@@ -96,9 +115,12 @@ def _root_inverse_gamma(shape: Any, scale: Any, size: Any) -> Any:
     return pt.sqrt(pm.InverseGamma.dist(shape, scale, size=size))
 
 
-def match_labels(mixing: Any, pilot: Pilot) -> Pilot:
-    """Give the pilot the order and signs that the prior on `mixing` likes best."""
-    model = pm.modelcontext(None)
+def match_labels(prior: Prior, pilot: Pilot, channels: list[str], hyper: Hyperparameters) -> Pilot:
+    """Give the pilot the order and signs that a user's prior likes best."""
+    with pm.Model(
+        coords={"source": range(len(pilot.mixing)), "channel": channels}, model=None
+    ) as model:
+        mixing = add_mixing("A", prior, pilot, hyper)
     value = model.rvs_to_values[mixing]
     transform = model.rvs_to_transforms[mixing]
     point = model.initial_point()

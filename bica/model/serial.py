@@ -1,8 +1,7 @@
 """Serial dependence, which would make the intervals of a model of independent rows too narrow.
 
 An estimate's error is a sum over rows of products such as psi_i(s_i) s_j, so its variance grows by
-their autocorrelation time. Rows are thinned by the typical time, which loses little. What is left
-differs from entry to entry, and the draws are widened by it.
+their autocorrelation time. That differs from entry to entry, and the draws are widened by it.
 """
 
 from typing import NamedTuple

@@ -16,8 +16,9 @@ class Hyperparameters:
         number grows with the rows, from 12 to 20.
     bandwidth : float or array, optional
         The kernels' sd, broadcast to (sources, knots). By default it follows the knots' gaps.
-    concentration : float
-        The Dirichlet parameter alpha of the weights. Small values let a source have gaps.
+    concentration : float, optional
+        The Dirichlet parameter alpha of the weights. Small values let a source have gaps. By
+        default it is 0.13, or 0.5 with lags or without noise.
     smoothing_shape : float
         Shape of the gamma prior, of rate 1, on the variance that is added to a source's kernels.
     standardize : bool
@@ -44,11 +45,13 @@ class Hyperparameters:
         With blocks, the sd of a block's log weights about the source's own.
     block_variance : (float, float)
         With blocks, shape and scale of the inverse gamma prior on the variance of log scales.
+    innovation_scale_sd : float
+        With lags or without noise, the sd of the normal prior on the log of the innovations' scale.
     """
 
     knots: int | ArrayLike | None = None
     bandwidth: ArrayLike | None = None
-    concentration: float = 0.13
+    concentration: float | None = None
     smoothing_shape: float = 0.33
     standardize: bool = True
     noise_variance: tuple[float, float] | None = None
@@ -60,15 +63,17 @@ class Hyperparameters:
     pivot: bool = True
     block_tilt_sd: float = 1.5
     block_variance: tuple[float, float] = (1.0, 0.02)
+    innovation_scale_sd: float = 3.0
 
     def __post_init__(self) -> None:
         positive = {
-            "concentration": (self.concentration,),
+            "concentration": () if self.concentration is None else (self.concentration,),
             "smoothing_shape": (self.smoothing_shape,),
             "noise_variance": self.noise_variance or (),
             "mixing_variance": self.mixing_variance,
             "block_tilt_sd": (self.block_tilt_sd,),
             "block_variance": self.block_variance,
+            "innovation_scale_sd": (self.innovation_scale_sd,),
             "lu_sd": (self.lu_sd,),
             "lu_diagonal": self.lu_diagonal,
         }

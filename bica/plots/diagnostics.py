@@ -79,9 +79,17 @@ def checks(fit: Any, *, which: Which = None, ax: Any = None) -> Any:
         axis.fill_between(gaussian, low, high, color=DATA, linewidth=0, label=name)
         observed = np.quantile(found.observed[:, source], levels)
         axis.plot(gaussian, observed, ".", color=colour(fit, source), markersize=3, label="data")
+        # One far value in a replicate would otherwise flatten the data.
+        reach, (bottom, top) = np.ptp(observed) / 2, axis.get_ylim()
+        axis.set_ylim(max(bottom, observed.min() - reach), min(top, observed.max() + reach))
         if found.density_misfit[source]:
             axis.text(0.05, 0.95, "misfit", transform=axis.transAxes, va="top", color="crimson")
-    label(axes, "quantile of a Gaussian", "quantile of the source", own_figure=ax is None)
+    label(
+        axes,
+        "quantile of a Gaussian",
+        "quantile of the " + ("innovations" if fit.lags_ else "source"),
+        own_figure=ax is None,
+    )
     return axes
 
 
@@ -131,17 +139,17 @@ def traces(fit: Any, *, count: int = 6, ax: Any = None) -> Any:
 def slowest_draws(fit: Any, count: int) -> xr.DataArray:
     """Draws (quantity, chain, draw) of the entries of A and sigma with the worst R-hat.
 
-    Near-Gaussian sources are left out, as they are from the verdict on convergence.
+    Sources that are not identified are left out, as they are from the verdict on convergence.
     """
     require_bayesian(fit)
     if count < 1:
         raise ValueError(f"count must be at least 1, not {count}.")
     posterior, summary = fit.idata_["posterior"], fit.summary()
-    judged = fit.verdicts_["verdict"] != "near-Gaussian"
+    judged = fit.convergence_.judged
     entries = [
         (rhat, f"source {source}", channel, "A", {"source": source, "channel": channel})
         for (source, channel), rhat in summary.mixing["r_hat"].dropna().items()
-        if judged[source]
+        if judged[source] or not (judged.any() or len(summary.noise))
     ]
     entries += [
         (rhat, "noise sd", channel, "sigma", {"channel": channel})

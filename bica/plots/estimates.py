@@ -3,8 +3,11 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
+from bica import autoregression as ar
+from bica.data.tables import epoch_numbers
 from bica.plots.panels import (
     DATA,
     Which,
@@ -87,7 +90,8 @@ def densities(
     """Each source's learned density, with BICA's credible band, over a histogram.
 
     The histogram is of the linearly unmixed data, which still hold noise. So for BICA it is the
-    dashed curve, the density blurred by that noise, that should match it.
+    dashed curve, the density blurred by that noise, that should match it. With lags, both are of
+    the source's innovations.
 
     Parameters
     ----------
@@ -120,13 +124,20 @@ def densities(
             curve = fit.densities_[source].pdf(grid)
             axis.plot(grid, curve, color=colour(fit, source), label="learned density")
         axis.set(xlim=grid[[0, -1]], ylim=(0, None))
-    label(axes, "source value", "density", own_figure=ax is None)
+    label(
+        axes,
+        "innovation" if getattr(fit, "lags_", 0) else "source value",
+        "density",
+        own_figure=ax is None,
+    )
     return axes
 
 
 def _unmixed(fit: Any, X: Any) -> np.ndarray:
     """Complete rows may be few and untypical, so BICA fills in a sample of all of them."""
-    values, kept = channel_values(fit, X, slice(None))[0], fit.kept_channels_
+    (values, index), kept = channel_values(fit, X, slice(None)), fit.kept_channels_
+    if getattr(fit, "lags_", 0):
+        return fit.predictive_checks().observed if X is None else _innovations(fit, values, index)
     gaps = np.isnan(values[:, kept])
     usable = ~gaps.all(axis=1) if is_bayesian(fit) else ~gaps.any(axis=1)
     if not usable.any():
@@ -137,9 +148,26 @@ def _unmixed(fit: Any, X: Any) -> np.ndarray:
     return (values - fit.mean_)[:, kept] @ fit.components_[:, kept].T
 
 
+def _innovations(fit: Any, values: np.ndarray, index: pd.Index) -> np.ndarray:
+    kept = fit.kept_channels_
+    sources = fit.components_[:, kept] @ (values - fit.mean_)[:, kept].T
+    runs = ar.stretches(np.arange(len(values)), epoch_numbers(index))
+    z = ar.innovations(sources, fit.filters_, ar.spans_of(runs, fit.lags_)).T
+    z = z[~np.isnan(z).any(axis=1)]
+    if len(z) < 2:
+        raise ValueError(
+            f"X has too few runs of {fit.lags_ + 1} rows without a missing cell, so there are no "
+            "innovations to draw."
+        )
+    return z if is_bayesian(fit) else z / z.std(axis=0)
+
+
 def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob: float) -> None:
     posterior = block_posterior(fit.idata_, source=source)
     arrays = [posterior[name].to_numpy()[:, :, 0] for name in ("theta", "knots", "bandwidth")]
+    if fit.lags_ or fit.noise_ == "none":  # from each draw's scale to that of the histogram
+        gains = posterior["A"].to_numpy()[:, :, 0] @ fit.components_[:, fit.kept_channels_].T
+        arrays[1:] = [x * np.linalg.norm(gains, axis=2, keepdims=True) for x in arrays[1:]]
     draws = np.reshape(arrays, (3, -1, 1, arrays[0].shape[-1]))
     theta, knots, bandwidth = draws[:, :: -(-draws.shape[1] // _MOST_DRAWS)]
 
@@ -148,11 +176,13 @@ def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob
         return (heights * np.exp(-0.5 * (grid[:, None] - knots) ** 2 / variance)).sum(axis=-1)
 
     clean, shade = curves(bandwidth**2), colour(fit, source)
-    noisy = curves(bandwidth**2 + fit.components_[source] ** 2 @ fit.noise_variance_).mean(axis=0)
     axis.plot(grid, clean.mean(axis=0), color=shade, linewidth=1.2, label="learned density")
     lower, upper = _ends(clean, prob, 0)
     axis.fill_between(grid, lower, upper, color=shade, alpha=0.25, lw=0, label=f"{prob:.0%} band")
-    axis.plot(grid, noisy, "--", color="black", linewidth=0.8, label="with noise")
+    if fit.noise_ != "none":
+        blur = fit.components_[source] ** 2 @ fit.noise_variance_
+        noisy = curves(bandwidth**2 + blur * (1 + fit.filters_[source] @ fit.filters_[source]))
+        axis.plot(grid, noisy.mean(axis=0), "--", color="black", linewidth=0.8, label="with noise")
 
 
 def _ends(draws: np.ndarray, prob: float, axis: Any) -> np.ndarray:

@@ -4,9 +4,16 @@ import numpy as np
 
 from bica.identify import matching_order
 
-_BY_SOURCE = {"A", "A_raw", "theta", "knots", "bandwidth", "smoothing"} | {
-    f"block_{name}" for name in ("theta", "knots", "bandwidth", "tilt", "log_scale", "variance")
-}
+_BY_SOURCE = {
+    "A",
+    "A_raw",
+    "theta",
+    "knots",
+    "bandwidth",
+    "smoothing",
+    "filter",
+    "innovation_scale",
+} | {f"block_{name}" for name in ("theta", "knots", "bandwidth", "tilt", "log_scale", "variance")}
 
 
 def gains(A: np.ndarray, reference: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:

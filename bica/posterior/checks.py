@@ -6,16 +6,18 @@ import numpy as np
 import xarray as xr
 from scipy.stats import kstwo
 
+from bica.data.rank import spread_sample
+from bica.model.memory import draw_mixture
 from bica.posterior.blocks import MIXTURE
 
-_REPLICATES = 20
+REPLICATES = 20
 _MOST_ROWS = 5000
 _LEVEL = 0.01  # for all sources together
 _LEAST_DEPENDENCE = 0.1
 
 
 class Checks(NamedTuple):
-    observed: np.ndarray  # (rows, sources), by the linear unmixing
+    observed: np.ndarray  # (rows, sources), by the linear unmixing; with lags, the innovations
     replicated: np.ndarray  # (replicate, rows, sources), likewise
     density_distance: np.ndarray  # Kolmogorov-Smirnov, for each source
     density_misfit: np.ndarray
@@ -30,18 +32,26 @@ def predictive_checks(
 
     `values` holds the fitted rows, and `unmixing` is (source, channel). The checks are seeded.
     """
-    step = -(-len(values) // _MOST_ROWS)
-    values, block = values[::step], block[::step]
+    rows = checked_rows(len(values))
+    values, block = values[rows], block[rows]
     centre = posterior["mean"].mean(("chain", "draw")).to_numpy()
     rng = np.random.default_rng(0)
     prefix = "block_" * ("block" in posterior.dims)
     names = ("A", "mean", "sigma", *(prefix + name for name in MIXTURE))
     arrays = [posterior[name].to_numpy() for name in names]
-    picks = zip(*(rng.integers(n, size=_REPLICATES) for n in arrays[0].shape[:2]), strict=True)
+    picks = zip(*(rng.integers(n, size=REPLICATES) for n in arrays[0].shape[:2]), strict=True)
     tables = [values, *(_replicate(block, rng, *(x[at] for x in arrays)) for at in picks)]
     unmixed = np.array([np.where(np.isnan(values), 0, x - centre) @ unmixing.T for x in tables])
-    rows, m = unmixed.shape[1:]
+    return compared(unmixed)
 
+
+def checked_rows(count: int) -> np.ndarray:
+    return spread_sample(np.arange(count), _MOST_ROWS)
+
+
+def compared(unmixed: np.ndarray) -> Checks:
+    """`unmixed` is (table, rows, sources): the data's, and then each replicate's."""
+    rows, m = unmixed.shape[1:]
     ordered = np.sort(unmixed, axis=1)
     pooled = np.sort(unmixed[1:].reshape(-1, m), axis=0)
     levels = np.array([*map(np.searchsorted, pooled.T, ordered[0].T)]) / len(pooled)
@@ -59,6 +69,4 @@ def predictive_checks(
 def _replicate(block: np.ndarray, rng: np.random.Generator, *draw: np.ndarray) -> np.ndarray:
     A, mean, sigma = draw[:3]
     theta, knots, bandwidth = (x.reshape(-1, *x.shape[-2:]) for x in draw[3:])
-    levels = rng.random((len(block), len(A), 1))
-    at = block[:, None], range(len(A)), (theta.cumsum(axis=2)[block, :, :-1] < levels).sum(axis=2)
-    return rng.normal(mean + rng.normal(knots[at], bandwidth[at]) @ A, sigma)
+    return rng.normal(mean + draw_mixture(block, theta, knots, bandwidth, rng) @ A, sigma)

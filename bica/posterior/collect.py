@@ -9,7 +9,8 @@ import xarray as xr
 from bica.model.serial import Inflation
 from bica.posterior.align import align
 from bica.posterior.widen import spin, widen
-from bica.sampler.moves import STATISTICS
+from bica.sampler.hmc import STATISTICS
+from bica.sampler.prior import LATENT
 from bica.sampler.problem import Problem
 
 _FIRST = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
@@ -18,9 +19,9 @@ _FIRST = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
 def mixing_and_noise(problem: Problem, draws: np.ndarray) -> xr.Dataset:
     """A and sigma just as `draw_groups` gives them, without the cost of the other variables."""
     values = problem.parameters(draws)
-    if not values.keys() >= {"A", "sigma"}:
+    if values.keys() & {"A_raw", "group_sigma"}:
         values |= problem.derived(values)
-    return _adjusted(problem, {name: values[name] for name in ("A", "sigma")})
+    return _adjusted(problem, {name: values[name] for name in ("A", "sigma") if name in values})
 
 
 def draw_groups(
@@ -29,7 +30,7 @@ def draw_groups(
     """ArviZ's `posterior` and `sample_stats`, from arrays of (chain, draw, column)."""
     model, values = problem.model, problem.parameters(draws)
     values |= problem.derived(values)
-    posterior = _adjusted(problem, {name: values[name] for name in (*_FIRST, *values)})
+    posterior = _adjusted(problem, {x: values[x] for x in (*_FIRST, *values) if x in values})
     if others := [v.name for v in model.deterministics if v.name not in posterior]:
         posterior = posterior.merge(_deterministics(model, posterior, others))
     columns = {
@@ -51,12 +52,13 @@ def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
 
 def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
     """Align the draws, then widen them where the model alone would be too sure."""
-    findings, noise = problem.findings, problem.data["pilot_sigma"]
+    findings, pilot = problem.findings, problem.pilot
+    noise = pilot.sigma if "sigma" in values else pilot.scale
     if problem.as_built:  # any other prior may tell the sources apart, and then fixes their labels
-        align(values, problem.data["pilot_mixing"], noise)
+        align(values, pilot.mixing, noise)
     if findings.inflation:
-        widen(values, problem.target.basis * problem.target.scale, Inflation(*findings.inflation))
-    if problem.as_built and problem.target.standardize and findings.near_gaussian:
+        widen(values, problem.basis, Inflation(*findings.inflation))
+    if problem.as_built and problem.record.hyper.standardize and findings.near_gaussian:
         spin(values, findings.near_gaussian, noise)
     return _labelled(problem.model, values, values["A"].shape[:2])
 
@@ -77,7 +79,7 @@ def _labelled(model: pm.Model, arrays: dict[str, Any], leading: tuple[int, ...] 
 
 def _deterministics(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> xr.Dataset:
     """The user's own deterministic variables, at each draw."""
-    free = [variable for variable in model.free_RVs if variable.name != "S"]
+    free = [variable for variable in model.free_RVs if variable.name not in LATENT]
     function = model.compile_fn(
         [model[name] for name in names], inputs=free, point_fn=False, on_unused_input="ignore"
     )

@@ -20,6 +20,12 @@ class Draws:
 
     @classmethod
     def from_posterior(cls, posterior: xr.Dataset) -> Self:
+        if "innovation_scale" in posterior:
+            raise ValueError(
+                "These draws are of the model with lags or without noise. Use BICA's own "
+                "transform, source_interval, impute, remove and score, or fit with lags=0."
+            )
+
         def flat(variable: xr.DataArray, *dims: str) -> np.ndarray:
             values = variable.transpose("chain", "draw", *dims).to_numpy()
             return np.ascontiguousarray(values.reshape(-1, *values.shape[2:]), dtype=float)

@@ -18,6 +18,12 @@ def to_arviz(groups: Mapping[str, xr.Dataset]) -> Any:
     return xr.DataTree.from_dict(groups)
 
 
+def fitted_rows(groups: Mapping[str, xr.Dataset]) -> Any:
+    """The positions of the fitted rows in the user's table."""
+    group = groups["observed_data" if "row" in groups["observed_data"].dims else "constant_data"]
+    return group["row"].to_numpy()
+
+
 def to_groups(idata: Any) -> dict[str, xr.Dataset]:
     """The reverse of `to_arviz`."""
     return {

@@ -13,10 +13,10 @@ by side, in lanes, so that tilting vectorises. No lane affects another.
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
-from bica.sampler.tables import fast_exp
+from bica.compiling import cached_kernel
+from bica.densities.cubics import fast_exp
 
 TOLERANCE = 0.01  # a site is left alone if it would move its marginal by less, in sds
 UNDAMPED_SWEEPS = 3
@@ -27,7 +27,7 @@ TORN_RATIO = 1.3  # of a tilted variance to the variance under a N(0, 1) source
 MAX_SOURCES_TO_SPLIT = 6
 LANES = 64
 
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = cached_kernel(nogil=True, error_model="numpy")
 
 
 @kernel

@@ -76,10 +76,7 @@ def removed_band(
     cleaned, lower, upper : ndarray of shape (rows, channels)
         The noise stays in the signal, and missing cells stay missing.
     """
-    numbers = range(posterior.sizes["source"])
-    if any(isinstance(j, bool | np.bool_) or j not in numbers for j in exclude):
-        raise ValueError(f"exclude must list source numbers from 0 to {numbers[-1]}: {exclude}.")
-    excluded = np.isin(numbers, list(exclude))[:, None]
+    excluded = marked(exclude, posterior.sizes["source"])[:, None]
     summary = _summarise(posterior, X, lambda d: (-d.mixing * excluded, 0.0, 0.0), prob, n_jobs)
     summary += np.asarray(X, dtype=float)
     return summary[0], summary[1], summary[2]
@@ -105,7 +102,7 @@ def log_predictive(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = 
     """The log posterior predictive density of each row's observed cells, as (rows,)."""
     draws = Draws.from_posterior(posterior)
     data = _checked(X, draws)
-    draws = draws[_by_noise(draws)[_evenly_spaced(len(draws), 2 * _affordable_draws(draws))]]
+    draws = draws[_by_noise(draws)[evenly_spaced(len(draws), 2 * _affordable_draws(draws))]]
     result = np.empty(len(data))
 
     def fill(chunk: np.ndarray) -> None:
@@ -114,6 +111,19 @@ def log_predictive(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = 
 
     _in_chunks(fill, np.arange(len(data)), draws.mixing[0].size + len(draws), n_jobs)
     return result
+
+
+def marked(exclude: Sequence[int], sources: int) -> np.ndarray:
+    """A bool for each source, from a user's list of their numbers."""
+    numbers = range(sources)
+    if any(isinstance(j, bool | np.bool_) or j not in numbers for j in exclude):
+        raise ValueError(f"exclude must list source numbers from 0 to {numbers[-1]}: {exclude}.")
+    return np.isin(numbers, list(exclude))
+
+
+def check_probability(prob: float) -> None:
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, but it is {prob}.")
 
 
 def _log_likelihoods(draws: Draws, rows: Rows) -> np.ndarray:
@@ -143,7 +153,7 @@ def _in_chunks(
     Parallel(n_jobs, require="sharedmem")(delayed(fill)(chunk) for chunk in chunks)
 
 
-def _evenly_spaced(total: int, count: int) -> np.ndarray:
+def evenly_spaced(total: int, count: int) -> np.ndarray:
     count = min(count, total)
     return ((np.arange(count) + 0.5) * total / count).astype(int)
 
@@ -178,7 +188,7 @@ class _Summariser:
     def __init__(self, draws: Draws, targets: Targets) -> None:
         self.targets, self.anchors = targets, _anchors(draws)
         self.origin = draws.offset.mean(axis=0)
-        chosen = _evenly_spaced(len(draws), LINEAR_DRAWS)
+        chosen = evenly_spaced(len(draws), LINEAR_DRAWS)
         batches = np.array_split(chosen, min(20, len(chosen)))  # to bound the QR's memory
         maps = np.concatenate([self._linear_maps(draws[batch]) for batch in batches])
         self.departures = self._linear_maps(self.anchors) - maps.mean(axis=0)
@@ -249,8 +259,8 @@ def _summarise(
     only_missing: bool = False,
 ) -> np.ndarray:
     """Stack the targets' means and, given `prob`, their lower and upper bounds."""
-    if prob is not None and not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, but it is {prob}.")
+    if prob is not None:
+        check_probability(prob)
     draws = Draws.from_posterior(posterior)
     data = _checked(X, draws)
     summariser = _Summariser(draws, targets)

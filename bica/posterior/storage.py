@@ -11,7 +11,7 @@ import xarray as xr
 
 from bica.data.writers import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _REQUIRED = {"posterior", "sample_stats", "observed_data", "constant_data", "bica"}
 
 
@@ -42,12 +42,28 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[dict[str, xr.Dataset], xr.Da
         ) from error
     groups = {name: node.to_dataset() for name, node in tree.children.items()}
     version = groups["bica"].attrs.get("format_version") if "bica" in groups else None
-    if version is not None and version != FORMAT_VERSION:
+    if version is not None and version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"Cannot load {path}: it has format version {version}, and this bica reads version "
+            f"Cannot load {path}: it has format version {version}, and this bica reads up to "
             f"{FORMAT_VERSION}. Upgrade bica."
         )
     if version is None or not groups.keys() >= _REQUIRED:
         raise ValueError(f"Cannot load {path}: it is a netCDF file, but not a whole fit of bica's.")
     table = groups.pop("bica")
-    return groups, table, json.loads(table.attrs["settings"])
+    settings = json.loads(table.attrs["settings"])
+    if version == 1:
+        _upgrade_first_version(groups, settings)
+    return groups, table, settings
+
+
+def _upgrade_first_version(groups: dict[str, xr.Dataset], settings: dict[str, Any]) -> None:
+    """Version 1 had only the noisy model of independent rows, and one start for all chains."""
+    settings["parameters"]["lags"] = 0
+    posterior, m = groups["posterior"], groups["posterior"].sizes["source"]
+    findings = json.loads(posterior.attrs["findings"]) | {"unsettled": [], "reasons": []}
+    groups["posterior"] = posterior.assign_attrs(findings=json.dumps(findings))
+    searches = (("search", "searched_source", "source"), np.eye(m)[None])
+    filters = (("search", "source", "lag"), np.zeros((1, m, 0)))
+    groups["constant_data"] = groups["constant_data"].assign(
+        pilot_searches=searches, pilot_filters=filters
+    )

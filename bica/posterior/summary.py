@@ -11,7 +11,9 @@ import xarray as xr
 
 from bica.data.wording import counted, listed
 from bica.posterior.checks import Checks
+from bica.posterior.containers import fitted_rows
 from bica.posterior.convergence import Convergence
+from bica.posterior.sources import check_probability
 
 # An interval for sigma whose lower end is below this share of its upper end is only a bound.
 _BOUND_RATIO = 0.25
@@ -25,11 +27,11 @@ class Summary:
     Attributes
     ----------
     verdict : list of str
-        Convergence, identification and noise, in sentences.
+        Convergence, identification, noise and the model that was chosen, in sentences.
     notes : list of str
         What was set aside, thinned or counted, and what the predictive checks found.
     sources, mixing, noise : pandas.DataFrame
-        One row for each source, entry of A and noise sd.
+        One row for each source, entry of A and noise sd. Without noise the last is empty.
     prob : float
         The probability in each equal-tailed interval.
     """
@@ -62,7 +64,7 @@ class Summary:
         parts = [
             "\n".join(textwrap.fill(sentence, 100) for sentence in self.verdict),
             table("Sources (angle: degrees within which 90% of draws lie)", self.sources),
-            table(f"Noise sd, with {self.prob:.0%} intervals", self.noise),
+            table(f"Noise sd, with {self.prob:.0%} intervals", self.noise) * bool(len(self.noise)),
             table(f"Mixing matrix A, with {self.prob:.0%} intervals", self.mixing)
             if len(self.mixing) <= _MOST_PRINTED
             else f"The {len(self.mixing):,} entries of A are in summary().mixing.",
@@ -70,7 +72,7 @@ class Summary:
         if self.notes:
             notes = (textwrap.fill(f"- {note}", 100, subsequent_indent="  ") for note in self.notes)
             parts.append("\n".join(["Notes", *notes]))
-        return "\n\n".join(parts)
+        return "\n\n".join(filter(None, parts))
 
 
 def summarise(
@@ -84,20 +86,22 @@ def summarise(
     prob: float,
 ) -> Summary:
     """`A` holds the draws for all the user's channels, the ones set aside included."""
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, but it is {prob}.")
+    check_probability(prob)
     posterior = groups["posterior"]
     mixing = _intervals(A, convergence, prob)
-    noise = _intervals(posterior["sigma"], convergence, prob)
-    low, high = posterior["sigma"].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
-    noise["only_upper_bound"] = np.atleast_1d(low < _BOUND_RATIO * high)
-    fitted = groups["constant_data"].sizes.get("row") or groups["observed_data"].sizes["row"]
+    noise = mixing.iloc[:0].droplevel("source").assign(only_upper_bound=False)
+    if "sigma" in posterior:
+        noise = _intervals(posterior["sigma"], convergence, prob)
+        low, high = posterior["sigma"].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
+        noise["only_upper_bound"] = np.atleast_1d(low < _BOUND_RATIO * high)
+    fitted = len(fitted_rows(groups))
     verdict = [
         f"{counted(verdicts, 'source')} in {counted(posterior['channel'], 'channel')}, "
         f"from {f'{fitted:,} of the ' * (fitted < rows)}{rows:,} rows.",
         _convergence_sentence(groups, convergence, verdicts),
         _identification_sentence(verdicts),
         _noise_sentence(noise, prob),
+        " ".join([_memory_sentence(posterior), *findings["reasons"]]),
     ]
     notes = [*findings["notes"], *_model_notes(groups, findings), *_check_notes(checks)]
     return Summary(verdict, notes, verdicts, mixing, noise, prob)
@@ -134,9 +138,9 @@ def _convergence_sentence(
         return f"NOT CONVERGED, as no source is identified: {how}; {figures}"
     if convergence.converged:
         return f"Converged: {how}; {figures}"
-    slow = [j for j in convergence.judged if not verdicts["converged"][j]]
+    slow = np.flatnonzero(convergence.judged & ~verdicts["converged"]).tolist()
     short = [f"source{'s' * (len(slow) > 1)} {listed(slow, '{}')}"] * bool(slow)
-    if (convergence.rhat["sigma"] > rhat).any() or (convergence.ess["sigma"] < ess).any():
+    if (convergence.shortfalls("sigma") > 1).any():
         short.append("the noise sd")
     affected = " and ".join(short) or "all quantities"
     return f"NOT CONVERGED: {how}; {figures} Do not rely on the intervals for {affected}."
@@ -151,7 +155,15 @@ def _identification_sentence(verdicts: pd.DataFrame) -> str:
     return f"Identified: {listed(good, '{}') if len(good) else 'none'}. Not identified: {doubts}."
 
 
+def _memory_sentence(posterior: xr.Dataset) -> str:
+    if "filter" not in posterior:
+        return "The model takes the rows as independent."
+    return f"Each source has a memory of {counted(posterior['lag'], 'row')}."
+
+
 def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
+    if noise.empty:
+        return "The model has no noise term."
     bounded = noise.index[noise["only_upper_bound"]]
     if len(noise) > 1:
         sentence = f"The noise sd is from {noise['mean'].min():.3g} to {noise['mean'].max():.3g}"
@@ -170,14 +182,13 @@ def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) 
     notes = []
     if findings["stride"] > 1:
         notes.append(
-            f"One row in every {findings['stride']} was fitted. By default, rows are thinned where "
-            "serial dependence makes them repeat each other, or a table is very large; `thin` sets "
-            "this. Sources are still computed for every row."
+            f"One row in every {findings['stride']} was fitted. Sources are still computed for "
+            "every row."
         )
     if findings["inflation"]:
         notes.append(
-            "To allow for serial dependence between the fitted rows, the draws of A were widened, "
-            f"typically by a factor of {np.median(findings['inflation'][0]) ** 0.5:.2f}."
+            "To allow for serial dependence or other misfit that the model leaves, the draws of A "
+            f"were widened, typically by a factor of {findings['inflation'][2] ** 0.5:.2f}."
         )
     if (observed := groups["constant_data"].get("observed")) is not None:
         notes.append(f"{1 - float(observed.mean()):.1%} of the fitted cells are missing.")

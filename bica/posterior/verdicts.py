@@ -1,14 +1,12 @@
 """Which sources the data identify."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bica.posterior.align import gains
-from bica.posterior.convergence import Convergence
 
 # In degrees. Two estimates of a source that are 18 degrees apart correlate at 0.95.
 _WIDEST_ANGLE = 25.0
@@ -17,9 +15,21 @@ _LEAST_REPEATABILITY = 0.95
 _MOST_DRAWS = 100  # of each chain
 
 
-def noise_sd(posterior: xr.Dataset) -> np.ndarray:
-    """Each channel's root mean square sigma over the draws."""
-    variance = (posterior["sigma"] ** 2).mean(("chain", "draw")).to_numpy()
+class Doubts(NamedTuple):
+    """For each source. docs/results.md explains them."""
+
+    verdict: np.ndarray
+    confounded_with: list[list[int]]
+    angle: np.ndarray
+
+
+def channel_units(posterior: xr.Dataset) -> np.ndarray:
+    """The units in which rows of A are compared: each channel's root mean square sigma over the
+    draws, or without noise the sd that the sources give it."""
+    squares = (
+        posterior["sigma"] ** 2 if "sigma" in posterior else (posterior["A"] ** 2).sum("source")
+    )
+    variance = squares.mean(("chain", "draw")).to_numpy()
     return np.broadcast_to(variance**0.5, posterior.sizes["channel"])
 
 
@@ -35,12 +45,9 @@ def unshrinking(A: np.ndarray, noise: np.ndarray, which: np.ndarray) -> np.ndarr
     return result
 
 
-def source_verdicts(
-    posterior: xr.Dataset, convergence: Convergence, findings: Mapping[str, Any]
-) -> pd.DataFrame:
-    """One row for each source; docs/results.md explains the columns."""
+def source_doubts(posterior: xr.Dataset, findings: Mapping[str, Any]) -> Doubts:
     A = posterior["A"].to_numpy()[:, :: -(-posterior.sizes["draw"] // _MOST_DRAWS)]
-    noise, m = noise_sd(posterior), A.shape[2]
+    noise, m = channel_units(posterior), A.shape[2]
     gain = gains(A, unshrinking(A, noise, np.ones(m, bool)) @ A.mean(axis=(0, 1)), noise)
     angle = np.quantile(_angles(gain), 0.9, axis=(0, 1))
     chain_angle = _angles(gain.mean(axis=1)).max(axis=0)
@@ -54,27 +61,21 @@ def source_verdicts(
             chain_angle > _WIDEST_CHAIN_ANGLE,
             angle > _WIDEST_ANGLE,
             np.array(findings["repeatability"]) < _LEAST_REPEATABILITY,
+            np.isin(range(m), findings["unsettled"]),
         ],
-        ["near-Gaussian", "chains disagree", "poorly determined", "restarts disagree"],
+        [
+            "near-Gaussian",
+            "chains disagree",
+            "poorly determined",
+            "restarts disagree",
+            "slow to converge",
+        ],
         "identified",
     )
     partners = leak >= 0.3 * leak.max(axis=1, keepdims=True).clip(1e-300)
     partners[gaussian] = (gaussian & ~np.eye(m, dtype=bool))[gaussian]
     partners[cause == "identified"] = False
-
-    power = (A**2).mean(axis=(0, 1))
-    return pd.DataFrame(
-        {
-            "verdict": cause,
-            "confounded_with": [np.flatnonzero(row).tolist() for row in partners],
-            "angle": angle,
-            "variance_share": (power / (power.sum(axis=0) + noise**2)).mean(axis=1),
-            "r_hat": convergence.rhat["A"].max("channel").to_numpy(),
-            "ess": convergence.ess["A"].min("channel").to_numpy(),
-            "converged": convergence.source_converged(),
-        },
-        index=pd.RangeIndex(m, name="source"),
-    )
+    return Doubts(cause, [np.flatnonzero(row).tolist() for row in partners], angle)
 
 
 def _angles(gain: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ _WIDEST_SD = 0.35
 
 
 def widen(draws: dict[str, np.ndarray], basis: np.ndarray, inflation: Inflation) -> None:
-    """Spread A, the mean and log sigma, in place, by the serial dependence that thinning left.
+    """Spread A, the mean and log sigma, in place, by the dependence that the model leaves.
 
     `basis` (coordinate, channel) is the one in which `inflation` was measured.
     """

@@ -11,10 +11,10 @@ import numba
 import numpy as np
 import pymc as pm
 
-from bica.model.build import model_data
+from bica.matrices import Floats
 from bica.model.lu import lu_log_density
 from bica.model.settings import Hyperparameters
-from bica.sampler.matrices import Floats
+from bica.pilot.build import model_data
 from bica.sampler.prior import BY_BLOCK, SIGNATURE, ModelPrior
 
 SCALAR_SETTINGS = 15
@@ -57,7 +57,7 @@ def _compiled() -> Any:
 
 
 def _log_prior(arguments: tuple[Floats, ...]) -> tuple[Floats]:
-    """Up to a constant. See `target.LogPrior` for the layout."""
+    """Up to a constant. See `likelihood.interface.LogPrior` for the layout."""
     A, mean, sigma, theta, smoothing, hyper, constants = arguments
     m, n = A.shape
     at_mean = 1 + m * n

@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from bica.sampler.dynamics import Mass
+from bica.sampler.adaptation import LARGEST_DENSE, absolute
 from bica.sampler.moves import evaluate_batch
-from bica.sampler.problem import Problem
+from bica.sampler.noisy_problem import NoisyProblem
 from bica.sampler.rows import Rows
 from bica.sampler.target import Target
 from bica.sampler.tiles import block_sizes, no_rows, row_groups
 
-_LARGEST_DENSE = 300
 _GROUPS = 64
 _MOST_DEALS = 6
 _KNEE_CURVATURE = 3  # of a sparse Dirichlet at r = 0, times knee^2
 
 
-def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
+def coordinate_blocks(problem: NoisyProblem) -> list[np.ndarray]:
     """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
 
     With many sources the curvature is close to block-diagonal: a block for each source's own
@@ -31,12 +30,12 @@ def coordinate_blocks(problem: Problem) -> list[np.ndarray]:
     upper = np.triu_indices(m, 1)
     blocks = [np.hstack(own), np.column_stack([Z[upper], Z[upper[::-1]]]), s[None]]
     blocks += [varying, np.concatenate(singles)[:, None]]
-    if problem.size <= _LARGEST_DENSE:
+    if problem.size <= LARGEST_DENSE:
         return [np.sort(np.concatenate([block.ravel() for block in blocks]))[None]]
     return [block for block in blocks if block.size]
 
 
-def _by_block(problem: Problem) -> np.ndarray:
+def _by_block(problem: NoisyProblem) -> np.ndarray:
     """Each source's tilts and log scale in each block of rows: (block x source, knot + 1)."""
     L, (m, K) = len(problem.target.densities.shares), problem.index["r"].shape
     count, hyper = L * m * (L > 1), problem.index["hyper"]
@@ -44,7 +43,7 @@ def _by_block(problem: Problem) -> np.ndarray:
 
 
 def fisher_information(
-    problem: Problem,
+    problem: NoisyProblem,
     target: Target,
     rows: Rows,
     blocks: list[np.ndarray],
@@ -72,7 +71,11 @@ def fisher_information(
 
 
 def prior_curvature(
-    problem: Problem, target: Target, rows: Rows, blocks: list[np.ndarray], positions: np.ndarray
+    problem: NoisyProblem,
+    target: Target,
+    rows: Rows,
+    blocks: list[np.ndarray],
+    positions: np.ndarray,
 ) -> list[np.ndarray]:
     """The curvature of all but the likelihood.
 
@@ -110,38 +113,9 @@ def prior_curvature(
     source[index["r"]] = np.arange(len(index["r"]))[:, None]
     radial = 2 * (positions * weights).T
     for curvature, block in zip(curvatures, blocks, strict=True):
-        curvature[:] = _absolute((curvature + curvature.swapaxes(1, 2)) / 2)
+        curvature[:] = absolute(curvature)
         same = source[block][:, :, None] == source[block][:, None, :]
         outer = radial[block] @ radial[block].swapaxes(1, 2) / len(positions)
         curvature += target.densities.radial_precision * same * outer
         curvature += floor[block][:, :, None] * np.eye(block.shape[1])
     return curvatures
-
-
-def _absolute(matrices: np.ndarray) -> np.ndarray:
-    """Make eigenvalues positive, in units where the diagonal is 1."""
-    unit = np.sqrt(np.abs(np.einsum("bii->bi", matrices)) + 1)[:, :, None]
-    values, vectors = np.linalg.eigh(matrices / unit / unit.swapaxes(1, 2))
-    return (unit * vectors * np.abs(values)[:, None]) @ (unit * vectors).swapaxes(1, 2)
-
-
-def mass_matrix(problem: Problem, blocks: list[np.ndarray], curvatures: list[np.ndarray]) -> Mass:
-    order = np.concatenate([block.ravel() for block in blocks])
-    roots = [np.linalg.cholesky(curvature) for curvature in curvatures]
-    inverse_roots = [np.linalg.inv(root) for root in roots]
-    return Mass(
-        order=order,
-        sizes=np.concatenate([np.full(*block.shape) for block in blocks]),
-        root=np.concatenate([root.ravel() for root in roots]),
-        inverse=np.concatenate([(root.swapaxes(1, 2) @ root).ravel() for root in inverse_roots]),
-        positive=np.isin(order, np.append(problem.index["s"], problem.index["r"])).astype(np.int64),
-    )
-
-
-def mass_variances(mass: Mass, size: int) -> np.ndarray:
-    """The inverse mass matrix's diagonal, by coordinate."""
-    sizes = np.repeat(mass.sizes, mass.sizes)
-    within = np.arange(len(sizes)) - np.repeat(np.cumsum(mass.sizes) - mass.sizes, mass.sizes)
-    variances = np.zeros(size)
-    variances[mass.order] = mass.inverse[np.cumsum(sizes) - sizes + within]
-    return variances

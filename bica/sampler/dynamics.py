@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Integers, add_term, kernel
+from bica.matrices import Floats, Integers, add_term, kernel
 
 _MOST_BOUNCES = 50  # for each coordinate, in one leapfrog step
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bica.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
 from bica.model.gaps import Gaps
-from bica.sampler.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
 from bica.sampler.rows import Rows, update_cross
 from bica.sampler.target import Target, raw_parameters
 from bica.sampler.tiles import Layout

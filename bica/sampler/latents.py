@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, Singles, add_term, kernel
+from bica.matrices import Floats, Singles, kernel
 from bica.sampler.rows import Rows
 
 
@@ -48,52 +48,14 @@ def settle_latents(rows: Rows, old: Singles, hurdles: Floats) -> float:
 
 
 @kernel
-def turn_latents(rows: Rows, momenta: Singles, kick: float, angle: float) -> float:
-    """Kick u's momentum by the rows' log weights, then follow u's normal prior exactly.
-
-    Returns the energy of u under that prior.
-    """
-    m, width = momenta.shape[1:]
-    force = np.empty((m, width), np.float32)
-    # A rotation as three shears. By a rounded sine and cosine it would also rescale every u.
-    push, shear = np.float32(kick), np.float32(math.tan(angle / 2))
-    sine = np.float32(2 * shear / (1 + shear * shear))
-    energy = 0.0
-    for tile in range(len(momenta)):
-        np.dot(rows.L[rows.blocks[tile]], rows.slopes[tile], force)
-        for j in range(m):
-            u, p = rows.tiles[tile, rows.tiles.shape[1] - m + j], momenta[tile, j]
-            squares = np.float32(0)
-            for t in range(width):
-                pushed = p[t] + push * force[j, t]
-                squares = add_term(squares, u[t] * u[t] + pushed * pushed)
-                halfway = u[t] + shear * pushed
-                pushed -= sine * halfway
-                u[t], p[t] = halfway + shear * pushed, pushed
-            energy += 0.5 * float(squares)
-    return energy
+def tile_latents(rows: Rows, tile: int) -> Singles:
+    return rows.tiles[tile, rows.tiles.shape[1] - rows.shifts.shape[1] :]
 
 
 @kernel
-def draw_latent_momenta(rows: Rows, momenta: Singles, rng: np.random.Generator) -> float:
-    """Returns the energy of u and its new momenta."""
-    for tile in range(len(momenta)):
-        for j in range(momenta.shape[1]):
-            for t in range(rows.counts[tile]):
-                momenta[tile, j, t] = rng.standard_normal()
-    return turn_latents(rows, momenta, 0.0, 0.0)
-
-
-@kernel
-def copy_latents(source: Singles, destination: Singles, m: int) -> None:
-    for tile in range(len(source)):
-        for j in range(1, m + 1):
-            old, new = (
-                source[tile, source.shape[1] - j],
-                destination[tile, destination.shape[1] - j],
-            )
-            for t in range(len(old)):
-                new[t] = old[t]
+def tile_forces(rows: Rows, tile: int, scratch: Singles) -> Singles:
+    """The slope in u of the rows' log weights."""
+    return np.dot(rows.L[rows.blocks[tile]], rows.slopes[tile], scratch)
 
 
 @kernel

@@ -16,7 +16,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, add_corner, cholesky, invert, kernel, product, transposed
+from bica.matrices import (
+    Floats,
+    Integers,
+    add_corner,
+    cholesky,
+    invert,
+    kernel,
+    product,
+    transposed,
+)
 from bica.sampler.rows import Rows, weigh_rows
 
 # Moving all of the smallest eigenvalue into lambda would leave R singular.
@@ -30,8 +39,18 @@ class Noise(NamedTuple):
     P: Floats
     Q: Floats
     log_determinant: float  # of P
+
+
+class Split(NamedTuple):
+    """Q = diag(lambda) + R. T is Q plus what each source lends from its narrowest kernel."""
+
     moved: Floats  # lambda
-    moved_slope: Floats  # of log(lambda_j / Q_jj), in the inverse of Q's correlation matrix
+    total: Floats  # the diagonal of T
+    inverse: Floats  # of T
+    share: float  # of `total` that stays in the kernels
+    slope: Floats  # of log(share), in the inverse of T's correlation matrix
+    narrowest: Integers  # (source, [block, knot])
+    lent: Floats  # as a share of that kernel's variance
 
 
 @kernel
@@ -43,15 +62,38 @@ def source_noise(B: Floats, psi: Floats) -> Noise:
             weighted[j, i] = B[j, i] / psi[i]
     P = product(weighted, transposed(B))
     Q, log_determinant = invert(P)
+    return Noise(weighted, P, Q, log_determinant)
+
+
+@kernel
+def split_noise(noise: Noise, mixtures: Floats, most_lent: float) -> Split:
+    """A smooth source lends its kernels' width to R, so that a sharp one leaves less there.
+
+    The lender's lambda may be negative. R blurs v, and where that blur spans a source's detail,
+    u holds sigma still.
+    """
+    m = len(noise.Q)
+    T, total, narrowest = noise.Q.copy(), np.empty(m), np.zeros((m, 2), np.int64)
+    lent = np.empty(m)
+    for j in range(m):
+        least = math.inf
+        for at in range(len(mixtures)):
+            for k in range(mixtures.shape[3]):
+                if mixtures[at, j, 2, k] < least:
+                    least, narrowest[j, 0], narrowest[j, 1] = mixtures[at, j, 2, k], at, k
+        lent[j] = 1 / (1 + least / (most_lent * T[j, j]))
+        T[j, j] += lent[j] * least
+        total[j] = T[j, j]
+    P = invert(T)[0]
 
     # kappa = tr(C^-16)^(-1/16), a smooth lower bound on the correlation matrix's least eigenvalue
     size = 0.0
     for j in range(m):
-        size += P[j, j] * Q[j, j]
+        size += P[j, j] * total[j]
     first = np.empty((m, m))
     for j in range(m):
         for k in range(m):
-            first[j, k] = P[j, k] * math.sqrt(Q[j, j] * Q[k, k]) / size
+            first[j, k] = P[j, k] * math.sqrt(total[j] * total[k]) / size
     power, fifteenth = first, first
     for _ in range(3):
         power = product(power, power)
@@ -63,15 +105,21 @@ def source_noise(B: Floats, psi: Floats) -> Noise:
     kappa = trace ** (-1 / 16) / size
     moved = np.empty(m)
     for j in range(m):
-        moved[j] = _SHARE_MOVED * kappa * Q[j, j]
+        moved[j] = noise.Q[j, j] - (1 - _SHARE_MOVED * kappa) * total[j]
         for k in range(m):
             fifteenth[j, k] /= -trace * size
-    return Noise(weighted, P, Q, log_determinant, moved, fifteenth)
+    return Split(moved, total, P, _SHARE_MOVED * kappa, fifteenth, narrowest, lent)
 
 
 @kernel
 def source_terms(
-    rows: Rows, block: int, noise: Noise, y_map: Floats, mixtures: Floats, d_mixtures: Floats
+    rows: Rows,
+    block: int,
+    noise: Noise,
+    moved: Floats,
+    y_map: Floats,
+    mixtures: Floats,
+    d_mixtures: Floats,
 ) -> tuple[float, Floats, Floats]:
     """log N(y; a, V + R) plus the rows' log weights, with its derivatives in `y_map` and R.
 
@@ -86,8 +134,8 @@ def source_terms(
     for j in range(m):
         for k in range(m):
             R[j, k] = total[j, k] = noise.Q[j, k]
-        R[j, j] -= noise.moved[j]
-        rows.moved[j] = noise.moved[j]
+        R[j, j] -= moved[j]
+        rows.moved[j] = moved[j]
         total[j, j] = R[j, j] + V[j]
         e_map[observed + j, j] = -1
         for i in range(observed):
@@ -148,6 +196,7 @@ def log_likelihood(
     psi: Floats,
     noise: Noise,
     mixtures: Floats,
+    most_lent: float,
 ) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
     """log p(x, u) - log p(u), summed over the rows.
 
@@ -157,11 +206,13 @@ def log_likelihood(
     """
     m, n = B.shape
     W = product(transposed(noise.weighted), noise.Q)
-    y_map = product(x_map, W)
+    y_map, split = product(x_map, W), split_noise(noise, mixtures, most_lent)
     d_mixtures, cross = np.zeros(mixtures.shape), np.zeros((n + 1, n + 1))
     value, d_y_map, d_Q = 0.0, np.zeros((n + 1, m)), np.zeros((m, m))
     for at in range(len(mixtures)):
-        terms = source_terms(rows, first_block + at, noise, y_map, mixtures[at], d_mixtures[at])
+        terms = source_terms(
+            rows, first_block + at, noise, split.moved, y_map, mixtures[at], d_mixtures[at]
+        )
         value += terms[0]
         add_corner(d_y_map, terms[1])
         add_corner(d_Q, terms[2])
@@ -199,25 +250,30 @@ def log_likelihood(
                 d_B[j, i] += with_y[j, i] / psi[i]
 
     # So far d_Q is d_R. Add the paths through lambda, then W and log |P|.
-    d_log_kappa = 0.0
+    d_log_kappa, d_total = 0.0, np.empty(m)
     for j in range(m):
         d_moved = -d_Q[j, j]
         for at in range(len(mixtures)):
             for k in range(mixtures.shape[3]):
                 d_moved += d_mixtures[at, j, 2, k]
-        d_log_kappa += d_moved * noise.moved[j]
-        d_Q[j, j] += d_moved * noise.moved[j] / noise.Q[j, j]
+        d_log_kappa += d_moved * split.share * split.total[j]
+        d_Q[j, j] += d_moved
+        d_total[j] = d_moved * (split.share - 1)
     through_W = product(noise.weighted, d_W)
-    d_P = np.empty((m, m))
+    d_inverse = np.empty((m, m))
     for j in range(m):
         for k in range(m):
-            d_P[j, k] = d_log_kappa * noise.moved_slope[j, k]
-            d_P[j, k] *= math.sqrt(noise.Q[j, j] * noise.Q[k, k])
-            d_Q[j, j] += d_P[j, k] * noise.P[j, k] / noise.Q[j, j]
-    through_P = product(noise.P, product(d_P, noise.P))
+            d_inverse[j, k] = d_log_kappa * split.slope[j, k]
+            d_inverse[j, k] *= math.sqrt(split.total[j] * split.total[k])
+            d_total[j] += d_inverse[j, k] * split.inverse[j, k] / split.total[j]
+    through_T = product(split.inverse, product(d_inverse, split.inverse))
     for j in range(m):
+        at, k = split.narrowest[j, 0], split.narrowest[j, 1]
+        d_loan = d_total[j] - through_T[j, j]
+        d_mixtures[at, j, 2, k] += d_loan * split.lent[j] ** 2
+        d_Q[j, j] += d_total[j] + d_loan * most_lent * (1 - split.lent[j]) ** 2
         for k in range(m):
-            d_Q[j, k] += through_W[j, k] - through_P[j, k] + 0.5 * count * noise.P[j, k]
+            d_Q[j, k] += through_W[j, k] - through_T[j, k] + 0.5 * count * noise.P[j, k]
     return value, d_B, d_offset, d_psi, d_mixtures, d_Q
 
 

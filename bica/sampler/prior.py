@@ -16,9 +16,11 @@ from pytensor.graph.replace import clone_replace, graph_replace
 from pytensor.graph.traversal import ancestors
 
 # The kernels hold these terms themselves, in coordinates where they stay finite.
-_IN_KERNEL = ("theta", "S", "X", "frame")
+LATENT = ("S", "gaps")
+_UNREACHABLE = (*LATENT, "filter", "innovation_scale")
+_IN_KERNEL = (*_UNREACHABLE, "theta", "X", "frame", "level", "outside")
 BY_BLOCK = ("block_tilt", "block_log_scale")  # first among the hyperparameters, in this order
-_ARGUMENTS = (2, 1, 1, 2, 1, 1, 1)  # the dimensions of what target.LogPrior takes
+_ARGUMENTS = (2, 1, 1, 2, 1, 1, 1)  # the dimensions of what LogPrior takes
 SIGNATURE = numba.types.Tuple((numba.float64[:],))(
     numba.types.Tuple([numba.types.Array(numba.float64, ndim, "C") for ndim in _ARGUMENTS])
 )
@@ -43,13 +45,14 @@ def core_variables(model: pm.Model) -> list[Any]:
 
 def compile_prior(model: pm.Model) -> ModelPrior:
     core = core_variables(model)
-    hypers = [v for v in model.free_RVs if v not in core and v.name != "S"]
+    hypers = [v for v in model.free_RVs if v not in core and v.name not in _UNREACHABLE]
+    hidden = [v for v in model.free_RVs if v.name in _UNREACHABLE]
     hypers.sort(key=lambda v: (*BY_BLOCK, v.name).index(v.name))
     if discrete := [v.name for v in hypers if not v.dtype.startswith("float")]:
         raise ValueError(f"The tuned sampler cannot move the discrete {discrete}; use pm.sample.")
     inputs = [pt.tensor(dtype="float64", shape=(None,) * ndim) for ndim in _ARGUMENTS]
     values = {v: v.type() for v in core if v is not None}
-    values |= {v: model.rvs_to_values[v] for v in [*hypers, *model.observed_RVs, model["S"]]}
+    values |= {v: model.rvs_to_values[v] for v in [*hypers, *model.observed_RVs, *hidden]}
     transforms = {v: model.rvs_to_transforms[v] if v in hypers else None for v in values}
     terms = transformed_conditional_logp(
         [v for v in values if v.name not in _IN_KERNEL],
@@ -61,8 +64,11 @@ def compile_prior(model: pm.Model) -> ModelPrior:
     )
     terms += derived[: len(model.potentials)]
     outputs = [pt.add(0.0, *(term.sum() for term in terms)), *derived[len(model.potentials) :]]
-    if values[model["S"]] in ancestors(outputs):
-        raise ValueError("The tuned sampler integrates S out, so no other term may depend on it.")
+    if used := [v.name for v in hidden if values[v] in set(ancestors(outputs))]:
+        raise ValueError(
+            f"The tuned sampler keeps {' and '.join(used)} to itself, so no added term may depend "
+            "on it. Use pm.sample for such a model."
+        )
 
     starts = _starts(model, hypers)
     replacements = {

@@ -1,147 +1,98 @@
 """Reads a model from `build_model` into the arrays that the kernels work on."""
 
-from typing import Any
+from abc import ABC, abstractmethod
 
 import numpy as np
 import pymc as pm
 
-from bica.model.build import Record, model_data, stored_pilot
-from bica.model.gaps import Gaps, gaussian_completion
-from bica.model.mixtures import SourceDensities, centred_exp, source_densities
-from bica.model.noise import group_scale
+from bica.likelihood.mixtures import Densities
+from bica.model.mixtures import centred_exp
+from bica.pilot.build import Record, model_data
 from bica.sampler.builtin import builtin_prior
-from bica.sampler.mixtures import Densities
 from bica.sampler.prior import BY_BLOCK, compile_prior, core_variables
-from bica.sampler.target import Target, raw_parameters
 
 _KNEE = 1.2  # in units of 1 / sqrt(rows): the knee is at the weight of about one row
 
 
-class Problem:
-    """What all of a model's chains share: its data, target density and layout of parameters."""
+def record_of(model: pm.Model) -> Record:
+    record = getattr(model, "record", None)
+    if not isinstance(record, Record):
+        raise ValueError("The tuned sampler needs a model made by bica.build_model.")
+    return record
+
+
+class Problem(ABC):
+    """What all of a model's chains share: its data, its priors and the layout of its parameters."""
+
+    basis: np.ndarray  # (coordinate, channel): the pilot's mixing, completed to a square
 
     def __init__(self, model: pm.Model) -> None:
-        record = getattr(model, "record", None)
-        if not isinstance(record, Record):
-            raise ValueError("The tuned sampler needs a model made by bica.build_model.")
-        self.model, self.findings, self.data = model, record.findings, model_data(model)
-        self.as_built = record.builtin == list(model.named_vars)
-        self.prior = builtin_prior(model, record.hyper) if self.as_built else compile_prior(model)
-        data, rows = self.data, len(model.coords["row"])
-        centre, scale, groups = data["pilot_centre"], data["pilot_scale"], data["noise_group"]
-        (m, K), n = data["raw_knots"].shape, len(scale)
-
-        values = model.rvs_to_values[model["X"]].data
-        self.count, self.sources, self.gaps = rows, m, None
-        self.block = data.get("row_block", np.zeros(rows)).astype(np.int64)
-        if "observed" in data:
-            cells, values = values, np.full((rows, n), np.nan)
-            values[data["observed"] > 0] = cells
-            self.gaps = Gaps(np.isnan(values))
-        standard, _, covariance = gaussian_completion((values - centre) / scale)
-        self.inverse_basis = stored_pilot(data).white_basis(covariance)
-        self.pilot_rows = (standard @ self.inverse_basis).astype(np.float32)
-
+        self.model, self.record, self.data = model, record_of(model), model_data(model)
+        self.findings, self.pilot = self.record.findings, self.record.pilot
+        self.as_built = self.record.builtin == list(model.named_vars)
+        hyper = self.record.hyper
+        self.prior = builtin_prior(model, hyper) if self.as_built else compile_prior(model)
+        self.block = self.record.table.block.astype(np.int64)
+        self.count, self.sources = len(self.block), len(self.pilot.mixing)
         self.core = core_variables(model)
-        initial = model.rvs_to_initial_values
-        self.start: list[Any] = [
-            None if v is None else np.asarray(initial[v], float) for v in self.core
-        ]
-        unit = group_scale(scale, groups)
-        standardize = "frame" in model.named_vars
-        self.target = Target(
-            basis=np.linalg.inv(self.inverse_basis),
-            centre=centre,
-            scale=scale,
-            noise_group=groups.astype(np.int64),
-            noise_unit=unit,
-            noise_floor=(1e-3 * np.atleast_1d(self.start[2])[groups] / scale) ** 2,
-            densities=Densities(
-                knots=data["raw_knots"],
-                kernel_variances=data["raw_bandwidth"] ** 2,
-                concentration=float(data["concentration"]),
-                knee=min(_KNEE / rows**0.5, 0.3),
-                radial_precision=float(max(rows, 50)),
-                shares=np.bincount(self.block) / rows,
-            ),
-            standardize=standardize,
-            frame=np.array(
-                model.rvs_to_values[model["frame"]].data if standardize else np.zeros((2, m)), float
-            ),
-            frame_precision=float(data["frame_sd"] ** -2) if standardize else 0.0,
-            softness=np.ones(m),
-            constants=self.prior.constants,
+        self.mixtures = Densities(
+            knots=self.data["raw_knots"],
+            kernel_variances=self.data["raw_bandwidth"] ** 2,
+            concentration=float(self.data["concentration"]),
+            knee=min(_KNEE / self.count**0.5, 0.3),
+            radial_precision=float(max(self.count, 50)),
+            shares=np.bincount(self.block) / self.count,
         )
-        shapes = {"Z": (m, n), "z": (n,), "s": unit.shape, "r": (m, K), "t": (m,)}
-        self.index = _indices({**shapes, "hyper": self.prior.start.shape})
-        self.size = sum(part.size for part in self.index.values())
-        names = ["" if v is None else v.name for v in self.core]
-        self.draw_index = dict(zip(names, self.index.values(), strict=False))
-        self.draw_index.pop("", None)
-        if not self.core[2].ndim:
-            self.draw_index["sigma"] = self.draw_index["sigma"][0]
-        self._by_block = {k: at for k, at in _indices(self.prior.shapes).items() if k in BY_BLOCK}
-        at_hyper = self.size - len(self.prior.start)
-        self.draw_index |= {k: at_hyper + v for k, v in _indices(self.prior.shapes).items()}
-        self.draw_size = at_hyper + sum(int(np.prod(shape)) for shape in self.prior.shapes.values())
 
-    def parameters(self, draws: np.ndarray) -> dict[str, np.ndarray]:
-        """The model's free variables, bar S, from the kernel's draws along the last axis."""
-        return {name: draws[..., index] for name, index in self.draw_index.items()}
-
-    def position(self, core: list[Any], hyper: np.ndarray, softness: np.ndarray) -> np.ndarray:
-        """The position at which A, mean, sigma, theta and smoothing take the values `core`."""
-        A, mean, sigma, theta, smoothing = core
-        target, index = self.target, self.index
-        B, offset = A / target.scale, -target.centre / target.scale
-        if target.standardize:
-            by_block = {name: hyper[at] for name, at in self._by_block.items()}
-            densities = self.densities({"theta": theta, "smoothing": smoothing, **by_block})
-            location, spread = densities.location, densities.spread
-            B = B / spread[:, None]
-            offset = offset + mean / target.scale - location @ B
-        position = np.zeros(self.size)
-        position[index["Z"]] = B @ self.inverse_basis
-        position[index["z"]] = offset @ self.inverse_basis
-        position[index["s"]] = sigma / target.noise_unit
-        position[index["r"]] = _invert_weights(theta, target.densities)
-        position[index["hyper"]] = hyper
-        if target.standardize:
-            self.set_smoothing(position, smoothing, softness)
-        return position
-
-    def set_smoothing(self, position: np.ndarray, smoothing: Any, softness: np.ndarray) -> None:
-        excess = smoothing + softness * np.log(-np.expm1(-smoothing / softness))
-        position[self.index["t"]] = self.source_noise(position) + excess
-
-    def source_noise(self, position: np.ndarray) -> np.ndarray:
-        """The diagonal of Q."""
-        raw, _, psi = raw_parameters(position, self.target)
-        return np.diag(np.linalg.inv(raw[:-1] / psi @ raw[:-1].T))
-
-    def block_scales(self, position: np.ndarray) -> np.ndarray:
-        if not self._by_block:
-            return np.ones((1, self.sources))
-        return centred_exp(position[self.index["hyper"][self._by_block["block_log_scale"]]])
-
-    def densities(self, parameters: dict[str, np.ndarray]) -> SourceDensities:
-        data, theta = self.data, parameters["theta"]
-        smoothing = parameters.get("smoothing", np.zeros(theta.shape[:-1]))
-        blocks = None
-        if self._by_block:
-            blocks = (*(parameters[name] for name in BY_BLOCK), self.target.densities.shares)
-        return source_densities(theta, data["raw_knots"], data["raw_bandwidth"], smoothing, blocks)
-
+    @abstractmethod
     def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The built-in deterministic variables, from the free ones."""
-        densities = self.densities(parameters)
-        derived, location, spread = densities.variables, densities.location, densities.spread
-        if "A_raw" in parameters:
-            derived["A"] = spread[..., None] * parameters["A_raw"]
-            derived["mean"] = (location[..., None] * parameters["A_raw"]).sum(axis=-2)
-        if "group_sigma" in parameters:
-            derived["sigma"] = parameters["group_sigma"][..., self.target.noise_group]
-        return derived
+
+    @abstractmethod
+    def memory(self, chains: int, threads: int) -> float:
+        """The bytes that sampling needs."""
+
+    def parameters(self, draws: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's free variables, bar the latent ones, from the kernel's draws along the last
+        axis."""
+        return {name: draws[..., index] for name, index in self.draw_index.items()}
+
+    def block_scales(self, position: np.ndarray) -> np.ndarray:
+        if not self.by_block:
+            return np.ones((1, self.sources))
+        return centred_exp(position[self.index["hyper"][self.by_block["block_log_scale"]]])
+
+    def _lay_out(
+        self, coordinates: dict[str, tuple[int, ...]], drawn: dict[str, tuple[int, ...]]
+    ) -> None:
+        """Place the sampler's coordinates in a position, and the model's variables in a draw.
+        The hyperparameters come last in each."""
+        self.index = _indices({**coordinates, "hyper": self.prior.start.shape})
+        self.size = sum(part.size for part in self.index.values())
+        self.draw_index = _indices(drawn | self.prior.shapes)
+        self.draw_size = sum(part.size for part in self.draw_index.values())
+        self.by_block = {k: at for k, at in _indices(self.prior.shapes).items() if k in BY_BLOCK}
+
+    def _blocks(self, parameters: dict[str, np.ndarray]) -> tuple[np.ndarray, ...] | None:
+        if not self.by_block:
+            return None
+        return (*(parameters[name] for name in BY_BLOCK), self.mixtures.shares)
+
+    def _grouped_noise(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if "group_sigma" not in parameters:
+            return {}
+        return {"sigma": parameters["group_sigma"][..., self.data["noise_group"]]}
+
+    def _weight_roots(self, theta: np.ndarray) -> np.ndarray:
+        """Solve g(r) = theta by Newton's method in log r^2, where g is convex or concave
+        throughout."""
+        power, knee = 0.5 / self.mixtures.concentration - 1, 2 * np.log(self.mixtures.knee)
+        goal = np.log(np.maximum(theta, np.finfo(float).tiny))
+        x = goal.copy()
+        for _ in range(12):
+            padded = np.logaddexp(x, knee)
+            x -= (x + power * (x - padded) - goal) / (1 + power * np.exp(knee - padded))
+        return np.exp(x / 2)
 
 
 def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
@@ -151,14 +102,3 @@ def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
         name: np.arange(stop - size, stop).reshape(shape)
         for (name, shape), size, stop in zip(shapes.items(), sizes, np.cumsum(sizes), strict=True)
     }
-
-
-def _invert_weights(theta: np.ndarray, densities: Densities) -> np.ndarray:
-    """Solve g(r) = theta by Newton's method in log r^2, where g is convex or concave throughout."""
-    power, knee = 0.5 / densities.concentration - 1, 2 * np.log(densities.knee)
-    goal = np.log(np.maximum(theta, np.finfo(float).tiny))
-    x = goal.copy()
-    for _ in range(12):
-        padded = np.logaddexp(x, knee)
-        x -= (x + power * (x - padded) - goal) / (1 + power * np.exp(knee - padded))
-    return np.exp(x / 2)

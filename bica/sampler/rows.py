@@ -5,16 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import (
-    Floats,
-    Integers,
-    Singles,
-    add_corner,
-    add_term,
-    entry_point,
-    kernel,
-)
-from bica.sampler.tables import (
+from bica.densities.cubics import (
     MANTISSA_BITS,
     Table,
     build_table,
@@ -22,6 +13,15 @@ from bica.sampler.tables import (
     single,
     table_gradient,
     table_key,
+)
+from bica.matrices import (
+    Floats,
+    Integers,
+    Singles,
+    add_corner,
+    add_term,
+    entry_point,
+    kernel,
 )
 
 # A key this large is 2^20 cores from the origin: only a diverging trajectory gets there.

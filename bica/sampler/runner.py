@@ -2,21 +2,36 @@
 
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any
 
 import numpy as np
+import pymc as pm
 from rich.progress import Progress
 
-from bica.sampler.chain import Chain
-from bica.sampler.moves import STATISTICS
-from bica.sampler.problem import Problem
+from bica.sampler.adaptation import Chain
+from bica.sampler.chain import NoisyChain
+from bica.sampler.exact_chain import ExactChain
+from bica.sampler.exact_problem import ExactProblem
+from bica.sampler.hmc import STATISTICS
+from bica.sampler.noisy_problem import NoisyProblem
+from bica.sampler.problem import Problem, record_of
 
 # Work is counted in cells (rows times sources) visited by one gradient, plus a cost for each table.
 _TABLE_COST = 750
 _CHUNK_WORK = 4 * 10**7
 _BUDGET_WORK = 8 * 10**8
-_LEAST_BUDGET_GRADIENTS = 8000
 _LEAST_ACCEPTANCE = 0.6
 _MOST_DIVERGENT = 0.005
+
+
+def read_model(model: pm.Model) -> Problem:
+    return NoisyProblem(model) if record_of(model).constants is None else ExactProblem(model)
+
+
+def new_chain(problem: Any, rng: np.random.Generator, number: int) -> Chain:
+    """Chains take the pilot's independent searches in turn as their starts."""
+    kind = NoisyChain if isinstance(problem, NoisyProblem) else ExactChain
+    return kind(problem, rng, number % len(problem.pilot.searches))
 
 
 class Runner:
@@ -29,7 +44,9 @@ class Runner:
     def __init__(
         self, problem: Problem, seeds: np.ndarray, threads: int, progress: Progress
     ) -> None:
-        self.chains = [Chain(problem, np.random.default_rng(seed)) for seed in seeds]
+        self.chains = [
+            new_chain(problem, np.random.default_rng(x), at) for at, x in enumerate(seeds)
+        ]
         self.threads, self.progress = threads, progress
         self.tuned = 0  # sweeps of each chain that are not draws
         self._gradient_work = problem.sources * (
@@ -55,8 +72,10 @@ class Runner:
 
     def budget(self) -> int:
         """The most draws a chain may make unless the user says otherwise."""
-        gradients = max(_BUDGET_WORK / self._gradient_work, _LEAST_BUDGET_GRADIENTS)
-        return int(np.clip(round(gradients / self._sweep_gradients(), -2), 200, 20_000))
+        chain = self.chains[0]
+        multiple, least = chain.budgets[chain.large]
+        gradients = max(multiple * _BUDGET_WORK / self._gradient_work, least)
+        return int(np.clip(round(gradients / self._sweep_gradients(), -1), 150, 20_000))
 
     def warm_up(self, sweeps: int) -> None:
         self.tuned = sweeps
@@ -78,7 +97,7 @@ class Runner:
 
     def extend(self, total: int) -> None:
         size = int(np.ceil(_CHUNK_WORK / self._gradient_work / self._sweep_gradients()))
-        counts = np.diff([*range(self.count, total, size), total])
+        counts = np.diff([*range(self.count, total, size), total]).astype(int)
 
         def job(chain: Chain, chunks: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[int]:
             for count in counts:

@@ -1,5 +1,6 @@
 """The tuned sampler as a PyMC step method."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 
-from bica.sampler.chain import Chain, default_tune
-from bica.sampler.moves import STATISTICS
-from bica.sampler.problem import Problem
+from bica.sampler.adaptation import default_tune
+from bica.sampler.hmc import STATISTICS
+from bica.sampler.runner import new_chain, read_model
+
+Point = dict[str, np.ndarray]
 
 
 @dataclass_state
@@ -36,30 +39,35 @@ class ICAStep(BlockedStep):
         self.vars = self.model.value_vars
         self.rng = np.random.default_rng(rng)
         self.started = False
-        free = self.model.free_RVs
-        inputs = [variable.type() for variable in free]
-        constrained = dict(zip(free, inputs, strict=True))
-        transforms = [self.model.rvs_to_transforms[variable] for variable in free]
-        outputs = [
-            value if transform is None else transform.forward(value, *variable.owner.inputs)
-            for variable, value, transform in zip(free, inputs, transforms, strict=True)
-        ]
-        outputs = pm.logprob.utils.replace_rvs_by_values(outputs, rvs_to_values=constrained)
-        self._unconstrain = pm.compile(inputs, outputs, mode="FAST_COMPILE")
+        self._unconstrain = unconstrainer(self.model)
 
-    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
+    def step(self, point: Point) -> tuple[Point, list[Any]]:
         if not self.started:
-            self._chain = Chain(Problem(self.model), self.rng)
-            list(self._chain.warm_up(default_tune(self._chain.problem)))
+            problem = read_model(self.model)
+            self._chain = new_chain(problem, self.rng, int(self.rng.integers(2**31)))
+            list(self._chain.warm_up(default_tune(problem.size)))
             self.started = True
         chain = self._chain
         sweep = chain.sweep(1)
         drawn = chain.problem.parameters(sweep.draws[0])
-        densities = chain.problem.densities(drawn)
-        raw = (np.reshape(x, (-1, *drawn["theta"].shape)) for x in densities.raw)
-        drawn["S"] = (chain.draw_sources(*raw) - densities.location) / densities.spread
+        drawn |= chain.latent_variables(drawn)
         drawn["theta"] = np.maximum(drawn["theta"], np.finfo(float).tiny)
-        values = self._unconstrain(*(drawn[variable.name] for variable in self.model.free_RVs))
-        moved = {variable.name: value for variable, value in zip(self.vars, values, strict=True)}
+        moved = self._unconstrain(drawn)
         statistics = zip(STATISTICS.items(), sweep.statistics[0], strict=True)
         return {**point, **moved}, [{name: kind(value) for (name, kind), value in statistics}]
+
+
+def unconstrainer(model: pm.Model) -> Callable[[Point], Point]:
+    """A function from the values of the model's free variables to PyMC's point."""
+    free = model.free_RVs
+    inputs = [variable.type() for variable in free]
+    transforms = [model.rvs_to_transforms[variable] for variable in free]
+    outputs = [
+        value if transform is None else transform.forward(value, *variable.owner.inputs)
+        for variable, value, transform in zip(free, inputs, transforms, strict=True)
+    ]
+    constrained = dict(zip(free, inputs, strict=True))
+    outputs = pm.logprob.utils.replace_rvs_by_values(outputs, rvs_to_values=constrained)
+    function = pm.compile(inputs, outputs, mode="FAST_COMPILE")
+    names = [model.rvs_to_values[variable].name for variable in free]
+    return lambda drawn: dict(zip(names, function(*(drawn[v.name] for v in free)), strict=True))

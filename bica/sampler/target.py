@@ -14,19 +14,15 @@ variance 1. docs/sampler.md gives the reason for each choice.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from bica.likelihood.interface import LogPrior, State
+from bica.likelihood.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
+from bica.matrices import Floats, Integers, entry_point, kernel, product, transposed
 from bica.sampler.likelihood import log_likelihood, noise_gradient, source_noise
-from bica.sampler.matrices import Floats, Integers, entry_point, kernel, product, transposed
-from bica.sampler.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
 from bica.sampler.rows import Rows
-
-# (A, mean, sigma, theta, smoothing, hyperparameters, constants) to the log prior, its gradient
-# in the first six, then the constrained hyperparameters, end to end.
-LogPrior = Callable[[tuple[Floats, ...]], tuple[Floats]]
 
 
 class Target(NamedTuple):
@@ -44,12 +40,7 @@ class Target(NamedTuple):
     frame_precision: float
     softness: Floats  # width of the wall in t at zero smoothing
     constants: Floats  # the data that the model's priors depend on
-
-
-class State(NamedTuple):
-    log_density: float
-    gradient: Floats
-    draw: Floats  # A, mean, sigma, theta, smoothing, hyperparameters: the model's own parameters
+    most_lent: float = 8.0  # by a source, over its noise variance: R must vanish with the noise
 
 
 @entry_point
@@ -111,7 +102,7 @@ def evaluate(
     prior = log_prior((A, mean, sigma, theta, smoothing, hyper, target.constants))[0]
     d_prior = prior[1:].copy()  # laid out like a position
     fit, d_B, d_offset, d_psi, d_kernels, d_Q = log_likelihood(
-        rows, first_block, x_map, B, psi, noise, mixtures.kernels
+        rows, first_block, x_map, B, psi, noise, mixtures.kernels, target.most_lent
     )
     value += prior[0] + fit
 

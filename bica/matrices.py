@@ -8,12 +8,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from bica.compiling import cached_kernel
+
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
-_compile = partial(numba.njit, fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
-entry_point: Any = _compile(cache=True, nogil=True)
+_OPTIONS: dict[str, Any] = dict(fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
+_compile = partial(numba.njit, **_OPTIONS)
+entry_point: Any = cached_kernel(nogil=True, **_OPTIONS)
 kernel: Any = _compile(no_cpython_wrapper=True)
 inline_kernel: Any = _compile(no_cpython_wrapper=True, forceinline=True)
 _unordered: Any = _compile(no_cpython_wrapper=True, fastmath={"contract", "reassoc"})
@@ -24,7 +27,7 @@ def add_term(total: Any, term: Any) -> Any:
     """An addition that may be reordered, so that a sum over a loop can be vectorised.
 
     Nothing else has that freedom. With it, rounding would depend on where small arrays lie in
-    memory, and on whether the code was just compiled or loaded from the cache.
+    memory, which decides between a loop's vector and scalar versions.
     """
     return total + term
 

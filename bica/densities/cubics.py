@@ -14,11 +14,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from bica.sampler.matrices import Floats, Singles, add_term, inline_kernel, kernel
+from bica.matrices import Floats, Singles, add_term, inline_kernel, kernel
 
 single = np.float32
 MANTISSA_BITS = 23
 _BITS_OF_ONE = 0x3F800000
+_REFERENCE_ROWS, _FRACTION = 5000, 1 / 3  # the nodes' spacing in kernel widths, at that many rows
+_GAP_SHARE = 1 / 3  # of a knot's gap, that stands in for its kernel's width without smoothing
+_SAME_PLACE = 0.2  # knots within this many widths count as one, so that the table stays short
 
 
 class Table(NamedTuple):
@@ -33,10 +36,18 @@ class Table(NamedTuple):
 def table_resolution(knots: Floats, widths: Floats, rows: int) -> tuple[Floats, Floats]:
     """Each source's `core` and mantissa bits, for nodes a fraction of every kernel's width apart.
 
-    The error of a row falls as the fourth power of that fraction, and the error of the
-    log-likelihood grows as the root of the row count.
+    The error of a row falls as the fourth power of that fraction. Over many rows, the part of the
+    log-likelihood's error that varies between draws grows as the root of their count. With fewer
+    rows the table is much of an evaluation's cost, so it coarsens faster than that.
+
+    `widths` include smoothing, which can fall to nothing after tuning. The log density then bends
+    sharply between knots, so the nodes are also a fraction of each knot's gap apart.
     """
-    spacing = widths * min(0.75, 0.75 * (rows / 1000) ** -0.125)
+    size = rows / _REFERENCE_ROWS
+    fraction = min(0.75, _FRACTION * size ** (-0.125 if size > 1 else -0.375))
+    distances = np.abs(knots[..., None] - knots[..., None, :])
+    gaps = np.where(distances > widths[..., None] * _SAME_PLACE, distances, np.inf).min(axis=-1)
+    spacing = np.minimum(fraction * widths, max(fraction, _FRACTION) * _GAP_SHARE * gaps)
     bits = np.ceil(np.log2(np.maximum(2 * np.abs(knots) / spacing, 8).max(axis=-1)))
     core = (2 ** bits[..., None] * spacing - np.abs(knots)).min(axis=-1)
     return core, bits

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.sampler.matrices import Floats, kernel
+from bica.matrices import Floats, kernel
 
 
 class Densities(NamedTuple):

@@ -1,0 +1,257 @@
+"""Autoregressive filters: z_t = s_t - sum_k phi_k s_(t-k), where z is the innovation.
+
+A record is cut into stretches of consecutive rows. The first `lags` rows of a stretch are its
+opening rows: they have no full past, and so no innovation. A span is the rest of a stretch.
+Series are arrays of (series, rows), and filters of (series, lags).
+"""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.linalg import toeplitz
+
+from bica.matrices import Floats, Integers, add_term, entry_point, kernel
+
+MOST_LAGS = 100
+# More lags than this cost time in proportion, and found no more sources in real recordings.
+MOST_AUTOMATIC_LAGS = 12
+# Filters are fitted as if this share of a source's variance were added as white noise. Without it
+# they would amplify any band that the recording's own filters emptied, and fit the residue there.
+GUARD = 0.003
+EXACT = GUARD / 10  # a series whose innovations have less of its variance is exactly predictable
+_NOISE_SEED = 0x6B1CA5EED  # not a small number, or it could repeat a user's simulated innovations
+_SORTED_SHARE = 0.95  # of the steps between rows, if they all go one way
+_STRONG_EVIDENCE = 5.0  # a Bayes factor of 150, which Kass and Raftery (1995) call very strong
+_LEAST_ROWS_PER_LAG = 8  # in a typical stretch, so that few rows are opening rows
+
+
+def stretches(rows: np.ndarray, *labels: np.ndarray) -> Integers:
+    """(start, stop) of each run of consecutive `rows` in which no label changes."""
+    cuts = np.diff(rows) != 1
+    for label in labels:
+        cuts |= label[1:] != label[:-1]
+    edges = np.r_[0, np.flatnonzero(cuts) + 1, len(rows)]
+    return np.column_stack([edges[:-1], edges[1:]]).astype(np.int64)
+
+
+def is_sorted(values: np.ndarray) -> bool:
+    """Whether the rows are in order of a channel or of their sum, and so not of time."""
+    standard = (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0)
+    steps = np.diff(np.column_stack([values, values.sum(axis=1), standard.sum(axis=1)]), axis=0)
+    ups, downs = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    return bool((np.maximum(ups, downs) > _SORTED_SHARE * (ups + downs) + 1).any())
+
+
+def spans_of(runs: Integers, lags: int) -> Integers:
+    """The stretches less their opening rows. One that is too short leaves an empty span."""
+    return np.column_stack([np.minimum(runs[:, 0] + lags, runs[:, 1]), runs[:, 1]])
+
+
+def rows_in(spans: Integers) -> Integers:
+    lengths = spans[:, 1] - spans[:, 0]
+    return np.arange(lengths.sum()) + np.repeat(spans[:, 1] - np.cumsum(lengths), lengths)
+
+
+@kernel
+def subtract_shifted(series: Any, weights: Any, start: int, step: int, out: Any) -> None:
+    """out[t] -= sum_k weights[k] series[start + t + step (k + 1)]: the filter if `step` is -1,
+    and its transpose if it is 1. Four lags share a pass, which saves loading and storing `out`."""
+    count, whole = len(out), len(weights) // 4 * 4
+    for k in range(0, whole, 4):
+        a, b, c, d = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        at = start + step * (k + 1)
+        first, second = series[at:], series[at + step :]
+        third, fourth = series[at + 2 * step :], series[at + 3 * step :]
+        for t in range(count):
+            out[t] = out[t] - a * first[t] - b * second[t] - c * third[t] - d * fourth[t]
+    for k in range(whole, len(weights)):
+        a, first = weights[k], series[start + step * (k + 1) :]
+        for t in range(count):
+            out[t] -= a * first[t]
+
+
+@kernel
+def filter_span(series: Any, weights: Any, start: int, out: Any) -> None:
+    """Write the innovations of the `len(out)` rows from `start` on."""
+    own = series[start:]
+    for t in range(len(out)):
+        out[t] = own[t]
+    subtract_shifted(series, weights, start, -1, out)
+
+
+@kernel
+def unfilter_span(padded: Any, weights: Any, start: int, count: int, total: Any) -> None:
+    """The transpose of `filter_span`: add to `total` the slopes in the series that follow from
+    those in `count` innovations. `padded` holds the latter, with `lags` zeros on each side."""
+    lags = len(weights)
+    out = total[start - lags : start + count]
+    for t in range(len(out)):
+        out[t] += padded[t]
+    subtract_shifted(padded, weights, 0, 1, out)
+
+
+@kernel
+def filter_gradient(series: Any, start: int, slopes: Any, total: Floats) -> None:
+    """Add to `total` the derivative in the filter, given `slopes` in the innovations."""
+    count, whole = len(slopes), len(total) // 4 * 4
+    for k in range(0, whole, 4):
+        at = start - k - 1
+        first, second = series[at:], series[at - 1 :]
+        third, fourth = series[at - 2 :], series[at - 3 :]
+        a = b = c = d = slopes.dtype.type(0)
+        for t in range(count):
+            a, b = add_term(a, slopes[t] * first[t]), add_term(b, slopes[t] * second[t])
+            c, d = add_term(c, slopes[t] * third[t]), add_term(d, slopes[t] * fourth[t])
+        for step, part in enumerate((a, b, c, d)):
+            total[k + step] -= part
+    for k in range(whole, len(total)):
+        total[k] -= np.dot(slopes, series[start - k - 1 : start - k - 1 + count])
+
+
+@entry_point
+def innovations(series: Any, filters: Any, spans: Integers) -> Any:
+    """Each series' innovations in the spans, end to end."""
+    out = np.empty((len(series), (spans[:, 1] - spans[:, 0]).sum()), series.dtype)
+    for j in range(len(series)):
+        at = 0
+        for span in range(len(spans)):
+            start, count = spans[span, 0], spans[span, 1] - spans[span, 0]
+            if count:
+                filter_span(series[j], filters[j], start, out[j, at : at + count])
+            at += count
+    return out
+
+
+@entry_point
+def pull_back(slopes: Any, series: Any, filters: Any, spans: Integers) -> tuple[Any, Floats]:
+    """From slopes in what `innovations` returns to those in the series and in the filters."""
+    lags = filters.shape[1]
+    d_series, d_filters = np.zeros(series.shape, series.dtype), np.zeros(filters.shape)
+    padded = np.zeros(series.shape[1] + 2 * lags, series.dtype)
+    for j in range(len(series)):
+        at = 0
+        for span in range(len(spans)):
+            start, count = spans[span, 0], spans[span, 1] - spans[span, 0]
+            own, inner = slopes[j, at : at + count], padded[lags:]
+            for t in range(count):
+                inner[t] = own[t]
+            for t in range(count, count + lags):
+                inner[t] = 0
+            if count:
+                unfilter_span(padded, filters[j], start, count, d_series[j])
+                filter_gradient(series[j], start, own, d_filters[j])
+            at += count
+    return d_series, d_filters
+
+
+def lagged_covariances(series: np.ndarray, runs: Integers, lags: int) -> Floats:
+    """(lags + 1, series, series): the mean products of rows 0, 1, ... apart, within stretches.
+
+    The ends of each stretch are tapered. A sharp end would leak power into quiet bands, and so
+    spoil the filter of a very predictable series.
+    """
+    lengths = np.repeat(runs[:, 1] - runs[:, 0], runs[:, 1] - runs[:, 0])
+    place = np.arange(len(lengths)) - np.repeat(runs[:, 0], runs[:, 1] - runs[:, 0]) + 0.5
+    taper = np.sin(np.pi / 2 * np.minimum(10 * np.minimum(place, lengths - place) / lengths, 1))
+    tapered = series * taper
+    products = [
+        tapered[:, lag:] * (place[lag:] > lag) @ tapered[:, : len(place) - lag].T
+        for lag in range(lags + 1)
+    ]
+    return np.array(products) / (taper @ taper)
+
+
+def autocovariances(covariances: Floats, unmixing: Floats) -> Floats:
+    """(source, lags + 1), for the sources that `unmixing` (source, series) gives."""
+    return ((unmixing @ covariances) * unmixing).sum(axis=2).T
+
+
+def own_autocovariances(series: np.ndarray, runs: Integers, lags: int) -> Floats:
+    return autocovariances(lagged_covariances(series, runs, lags), np.eye(len(series)))
+
+
+def yule_walker(autocovariance: Floats) -> tuple[Floats, Floats]:
+    """Each series' guarded least-squares filter, and the variance of its innovations."""
+    guarded = autocovariance + GUARD * autocovariance[:, :1] * np.eye(autocovariance.shape[1])[0]
+    filters = np.linalg.solve(toeplitz(guarded)[:, 1:, 1:], guarded[:, 1:, None])[:, :, 0]
+    return filters, guarded[:, 0] - (filters * guarded[:, 1:]).sum(axis=1)
+
+
+def joint_covariance(covariances: Floats) -> Floats:
+    """That of a row and the rows before it, side by side, from what `lagged_covariances` gives."""
+    lags = range(len(covariances))
+    return np.block(
+        [[covariances[k - j] if k >= j else covariances[j - k].T for k in lags] for j in lags]
+    )
+
+
+def predictable_directions(white: Floats, covariances: Floats, spans: Integers) -> Floats:
+    """An orthonormal basis (series, direction) of the combinations of white series that the past
+    predicts exactly, as it does a computed sinusoid."""
+    n, joint, rows = len(white), joint_covariance(covariances), rows_in(spans)
+    first = np.linalg.solve(joint + GUARD * np.eye(len(joint)), np.eye(len(joint), n))
+    taps = np.linalg.solve(first[:n], first.T).reshape(n, -1, n).swapaxes(0, 1)
+    residuals = np.zeros_like(white)
+    for lag, weights in enumerate(taps):
+        residuals[:, lag:] += weights @ white[:, : white.shape[1] - lag]
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(residuals[:, rows])))
+    return directions[:, variances < EXACT]
+
+
+def guard_noise(count: int, rows: int) -> Floats:
+    """White noise (series, rows) of the guard's variance, always the same. A series that is exactly
+    predictable has no density until this is added."""
+    return np.random.default_rng(_NOISE_SEED).normal(0, GUARD**0.5, (count, rows))
+
+
+def most_automatic_lags(runs: Integers) -> int:
+    lengths = runs[:, 1] - runs[:, 0]
+    typical = np.median(np.repeat(lengths, lengths))
+    return int(min(MOST_AUTOMATIC_LAGS, typical // _LEAST_ROWS_PER_LAG))
+
+
+def lag_evidence(autocovariance: Floats, rows: int) -> Floats:
+    """Schwarz's log evidence (series, lags + 1) for each number of lags, against none."""
+    counts = np.arange(autocovariance.shape[1])
+    left = np.array([yule_walker(autocovariance[:, : lags + 1])[1] for lags in counts]).T
+    return 0.5 * rows * np.log(left[:, :1] / left) - 0.5 * np.log(rows) * counts
+
+
+def best_lags(autocovariance: Floats, rows: int) -> int:
+    """The number of lags with the most evidence, summed over the sources that gain by them."""
+    evidence = lag_evidence(autocovariance, rows).clip(0).sum(axis=0)
+    return int(evidence.argmax()) if evidence.max() > _STRONG_EVIDENCE else 0
+
+
+def spectral_distances(autocovariance: Floats, rows: int) -> Floats:
+    """(source, source): Schwarz's log evidence that two sources need different filters."""
+    lags, relative = autocovariance.shape[1] - 1, autocovariance / autocovariance[:, :1]
+    pooled = (relative[:, None] + relative).reshape(-1, lags + 1) / 2
+    own, shared = (np.log(yule_walker(x)[1]) for x in (relative, pooled))
+    gain = rows * (shared.reshape(len(own), -1) - (own[:, None] + own) / 2)
+    return gain - 0.5 * np.log(rows) * lags
+
+
+def alike(gaussian: np.ndarray, distances: Floats) -> np.ndarray:
+    """Which of the `gaussian` sources have another whose spectrum they are not shown to differ
+    from. Nothing tells two such sources apart."""
+    pairs = np.outer(gaussian, gaussian) & (distances < _STRONG_EVIDENCE)
+    return (pairs & ~np.eye(len(pairs), dtype=bool)).any(axis=1)
+
+
+def check_lags(lags: Any, runs: Integers) -> None:
+    """Refuse anything but "auto" or a count that leaves most rows their innovations."""
+    if isinstance(lags, str) and lags == "auto":
+        return
+    if isinstance(lags, bool) or not isinstance(lags, Integral) or not 0 <= int(lags) <= MOST_LAGS:
+        raise ValueError(
+            f"lags must be 'auto' or a whole number from 0 to {MOST_LAGS}, not {lags!r}."
+        )
+    left, rows = len(rows_in(spans_of(runs, int(lags)))), runs[-1, 1]
+    if left < max(rows / 2, 3 * int(lags)):
+        raise ValueError(
+            f"lags={lags} leaves only {left:,} of the {rows:,} rows with that many rows before "
+            "them. Epochs, blocks and rows that were set aside each start a new stretch. Use fewer "
+            "lags or longer stretches."
+        )

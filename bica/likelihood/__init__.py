@@ -1,0 +1,1 @@
+"""The likelihoods that the sampler evaluates, with their gradients."""

@@ -1,0 +1,1 @@
+"""What is worked out from the data before sampling: the choice of model, and starts."""

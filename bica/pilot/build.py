@@ -1,0 +1,259 @@
+"""From a user's table to a PyMC model: choose it, fit the pilot, and pick the rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bica import autoregression as ar
+from bica.data.blocks import block_labels
+from bica.data.rank import spread_sample
+from bica.data.screened import Screened
+from bica.data.screening import screen
+from bica.model.exact import assemble_exact
+from bica.model.gaps import gaussian_completion
+from bica.model.graph import Table, assemble
+from bica.model.memory import ExactConstants
+from bica.model.pilot import Pilot, PilotFitter, near_gaussian
+from bica.model.priors import Prior, match_labels
+from bica.model.serial import Inflation, inflation, is_serial
+from bica.model.settings import Hyperparameters
+from bica.pilot.choice import choose_model
+from bica.pilot.constants import exact_constants
+from bica.pilot.findings import Findings
+from bica.pilot.misfit import between_sources, misfit_inflation
+from bica.pilot.spectra import predictable
+
+_LEAST_BLOCK_ROWS = 10
+_MOST_CELLS = 12_000_000  # in a chain's tiles; a gradient then takes about 50 ms
+_PASSAGE = 1000  # consecutive rows; of a very large table, only some such passages are fitted
+_DITHER_REASON = (
+    "A source that its own past predicts exactly has no density, so it was fitted with white noise "
+    f"of {ar.GUARD:.1%} of its variance added."
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    """Travels with a model, as `model.record`."""
+
+    findings: Findings
+    hyper: Hyperparameters
+    builtin: list[str] | None  # the model's variables as built, unless the prior is the user's
+    table: Table
+    pilot: Pilot
+    constants: ExactConstants | None  # None for the noisy model of independent rows
+
+
+def build_model(
+    X: Any,
+    n_components: int | str | None = None,
+    *,
+    prior: Prior = "normal",
+    lags: int | str = "auto",
+    noise: str = "auto",
+    blocks: Any = None,
+    thin: int | str = "auto",
+    random_state: Any = None,
+    **hyperparameters: Any,
+) -> pm.Model:
+    """The ICA model of X, for `bica.sample` or any of PyMC's samplers.
+
+    Parameters
+    ----------
+    X : array or DataFrame of shape (rows, channels), or MNE Raw or Epochs
+        NaN marks a missing cell.
+    n_components : int, None or "auto"
+        The number of sources: given, the data's rank, or chosen by the evidence.
+    prior : "normal", "lu" or callable
+        The prior on A. A callable takes a name and the shape (sources, channels) and makes a PyMC
+        distribution with them, in the data's units, for sources of unit variance. It fixes the
+        sources' order and signs, and may make hyperparameters and potentials too.
+    lags : "auto" or int
+        How many earlier rows predict a source. 0 is the thesis's model of independent rows.
+        "auto" is the number with the most evidence, up to 12.
+    noise : "auto", "none", "shared" or "channel"
+        No noise term, one noise sd, or one for each channel. "auto" keeps the term where it fits
+        the data. It then has an sd for each channel, given three or more, if there are fewer
+        sources or the data show unequal noise, and otherwise one for channels of comparable scale.
+    blocks : int or array of shape (rows,), optional
+        Let each source's scale and weights vary between blocks of rows: this many consecutive
+        ones, or those that one label for each row gives.
+    thin : "auto" or int
+        Fit every `thin`-th row, as independent rows. "auto" fits them all, up to
+        12 million / (channels + 2 sources) rows.
+    random_state : int or numpy.random.Generator, optional
+        For the pilot fit.
+    **hyperparameters
+        Any field of `bica.model.settings.Hyperparameters`.
+
+    Returns
+    -------
+    pymc.Model
+        Its variables are listed in docs/model.md and docs/memory.md.
+    """
+    hyper = Hyperparameters(**hyperparameters)
+    data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
+    block = row_blocks(data, *((blocks, None) if np.ndim(blocks) == 0 else (None, blocks)))[0]
+    stride = _stride(thin, block, data.values.shape[1])
+    fitter = PilotFitter(data, block, noise, np.random.default_rng(random_state))
+    keep_noise = not hyper.standardize or hyper.noise_variance is not None
+    lags = _allowed_lags(lags, fitter, stride, hyper)
+    choice = choose_model(fitter, n_components, lags, keep_noise)
+    pilot, repeatability = fitter.searched(choice.sources)
+    if callable(prior):
+        unmatched, pilot = pilot, match_labels(prior, pilot, data.kept_names, hyper)
+        repeatability = repeatability[np.abs(pilot.mixing @ unmatched.unmixing.T).argmax(axis=1)]
+
+    share = _MOST_CELLS / len(block) / (data.values.shape[1] + 2 * choice.sources)
+    kept = _passages(block, share) if thin == "auto" else np.arange(0, len(block), stride)
+    table = _table(data, fitter.completed, kept, block[kept])
+    groups = None if fitter.noise == "none" else fitter.tested_groups(pilot, kept)
+    constants, left, dithered = None, None, []
+    if fitter.lags:
+        dithered = predictable(fitter.sources(pilot), fitter.runs, pilot.filters[0])
+        table = _dithered(table, pilot, dithered)
+    if fitter.lags or groups is None:
+        pilot = replace(pilot, sigma=pilot.sigma * choice.noise_factor)
+        runs = ar.stretches(table.rows, data.epochs[kept], table.block)
+        constants = exact_constants(
+            table, runs, pilot, fitter.covariance, groups is not None, hyper
+        )
+    if fitter.lags:
+        left = misfit_inflation(pilot.sources(table.completed).T.copy(), pilot, runs)
+        shapes, spectra = fitter.innovation_gains(pilot)
+        shapes = np.maximum(shapes, fitter.level_gains(pilot))
+        gaussian = np.isin(range(len(shapes)), near_gaussian(shapes))
+        confounded = np.flatnonzero(ar.alike(gaussian, ar.spectral_distances(spectra, len(kept))))
+    else:
+        left = _dependence_left(table, pilot, constants is None)
+        confounded = np.array(
+            near_gaussian(fitter.gains(pilot, kept) / (left.typical if left else 1))
+        )
+    findings = Findings(
+        notes=list(data.notes),
+        stride=stride,
+        inflation=left and [np.asarray(part).tolist() for part in left],
+        evidence=list(choice.evidence.items()),
+        near_gaussian=confounded.tolist(),
+        repeatability=repeatability.tolist(),
+        dithered=dithered,
+        reasons=choice.reasons + [_DITHER_REASON] * bool(dithered),
+    )
+    return recorded_model(table, pilot, constants, groups, prior, hyper, findings)
+
+
+def recorded_model(
+    table: Table,
+    pilot: Pilot,
+    constants: ExactConstants | None,
+    groups: np.ndarray | None,
+    prior: Prior,
+    hyper: Hyperparameters,
+    findings: Findings,
+) -> pm.Model:
+    """The model, with the record that the tuned sampler needs. `groups` is None without noise."""
+    if constants is None:
+        model = assemble(table, pilot, np.asarray(groups), prior, hyper)
+    else:
+        model = assemble_exact(table, pilot, constants, groups, prior, hyper)
+    builtin = None if callable(prior) else list(model.named_vars)
+    model.record = Record(findings, hyper, builtin, table, pilot, constants)
+    return model
+
+
+def row_blocks(data: Screened, count: Any, labels: Any) -> tuple[np.ndarray, list[Any]]:
+    """Each kept row's block, numbered from 0, and the blocks' labels."""
+    if count is None and labels is None:
+        return np.zeros(len(data.rows), int), [0]
+    return block_labels(count, labels, len(data.index), kept=data.rows, min_rows=_LEAST_BLOCK_ROWS)
+
+
+def rebuild_model(
+    data: Screened,
+    kept: np.ndarray,
+    stored: Mapping[str, np.ndarray],
+    prior: Prior,
+    hyper: Hyperparameters,
+    findings: Findings,
+) -> pm.Model:
+    """The model of an earlier fit to the rows `kept`, from the constants stored with its draws."""
+    block = stored.get("row_block", 0 * kept).astype(int)
+    table = _table(data, gaussian_completion(data.values)[0], kept, block)
+    hyper = replace(
+        hyper,
+        knots=stored["raw_knots"],
+        bandwidth=stored["raw_bandwidth"],
+        concentration=float(stored["concentration"]),
+    )
+    pilot = Pilot(*(stored[f"pilot_{item.name}"] for item in fields(Pilot)))
+    constants = ExactConstants.stored(stored) if "to_white" in stored else None
+    groups = stored["noise_group"].astype(int) if "noise_group" in stored else None
+    table = _dithered(table, pilot, findings.dithered)
+    return recorded_model(table, pilot, constants, groups, prior, hyper, findings)
+
+
+def model_data(model: pm.Model) -> dict[str, np.ndarray]:
+    return {variable.name: variable.get_value() for variable in model.data_vars}
+
+
+def _table(data: Screened, completed: np.ndarray, kept: np.ndarray, block: np.ndarray) -> Table:
+    rows = slice(None) if len(kept) == len(completed) else kept  # a slice makes no copy
+    return Table(data.values[rows], completed[rows], data.rows[rows], data.kept_names, block)
+
+
+def _dithered(table: Table, pilot: Pilot, sources: list[int]) -> Table:
+    """The table with the guard's noise added to those sources."""
+    if not sources:
+        return table
+    shift = ar.guard_noise(len(sources), len(table.rows)).T @ pilot.mixing[sources]
+    return replace(table, values=table.values + shift, completed=table.completed + shift)
+
+
+def _allowed_lags(lags: Any, fitter: PilotFitter, stride: int, hyper: Hyperparameters) -> int | str:
+    """Thinned rows, and the model of the thesis's appendices, are independent by definition."""
+    ar.check_lags(lags, fitter.runs)
+    if not hyper.standardize and (lags not in ("auto", 0) or fitter.noise == "none"):
+        raise ValueError("standardize=False is the thesis's model, which has noise and no lags.")
+    if stride > 1 and lags not in ("auto", 0):
+        raise ValueError(f"lags={lags} needs consecutive rows, so leave out thin={stride}.")
+    return lags if stride == 1 and hyper.standardize else 0
+
+
+def _stride(thin: Any, block: np.ndarray, channels: int) -> int:
+    if thin == "auto":
+        return 1
+    if not (isinstance(thin, Integral) and int(thin) >= 1):
+        raise ValueError(f"thin must be 'auto' or a whole number from 1 up, not {thin!r}.")
+    fewest = np.bincount(block[::thin], minlength=block.max() + 1).min()
+    if len(block) // int(thin) < channels + 2 or fewest < 2:
+        raise ValueError(f"thin={thin} leaves too few of the {len(block):,} rows. Lower it.")
+    return int(thin)
+
+
+def _passages(block: np.ndarray, share: float) -> np.ndarray:
+    """About that share of each block's rows, in passages from all over it. Unlike every k-th row,
+    passages keep the spectra and cannot alias a rhythm."""
+    if share >= 1:
+        return np.arange(len(block))
+    chosen = []
+    for rows in np.split(np.argsort(block, kind="stable"), np.cumsum(np.bincount(block))[:-1]):
+        wanted = max(share * len(rows), _LEAST_BLOCK_ROWS)
+        passage = np.arange(len(rows)) // int(min(_PASSAGE, wanted))
+        picks = spread_sample(np.arange(passage[-1] + 1), round(wanted / min(_PASSAGE, wanted)))
+        chosen.append(rows[np.isin(passage, picks)])
+    return np.sort(np.concatenate(chosen))
+
+
+def _dependence_left(table: Table, pilot: Pilot, noisy: bool) -> Inflation | None:
+    standard, _, covariance = gaussian_completion((table.values - pilot.centre) / pilot.scale)
+    white = standard @ pilot.white_basis(covariance)
+    for block in range(table.block.max() + 1):  # the model accounts for each block's scale
+        white[table.block == block] /= white[table.block == block].std(axis=0).clip(1e-6)
+    if not is_serial(white):
+        return None
+    found = inflation(white, len(pilot.mixing))
+    return found if noisy else between_sources(found.mixing, found.typical)

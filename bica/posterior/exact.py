@@ -1,0 +1,295 @@
+"""What a fit of the model with memory, or without noise, says about rows of data.
+
+The sources of a row are linear in that row alone. Imputations and scores also use its neighbours.
+docs/memory.md has the methods. The interface is that of `noisy.NoisyPosterior`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp, ndtri
+
+from bica import autoregression as ar
+from bica.model.gaps import Gaps
+from bica.model.memory import ExactConstants, draw_mixture
+from bica.model.prediction import MissingCells, Predictor, draw_completion, filtered_log_densities
+from bica.posterior.blocks import MIXTURE, Rows
+from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
+from bica.posterior.sources import check_probability, evenly_spaced, marked
+
+_BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
+_FREQUENCIES = 2**14
+_CHUNK = 4096  # rows
+_BATCH = 64  # draws
+_LEAST_CHECKED_ROWS = 300
+# The prior gives an empty kernel the weight of more rows than this one time in twenty.
+_PRIOR_ROWS, _MOST_PRIOR_WEIGHT = 2, 0.005
+
+
+class Draw(NamedTuple):
+    A: np.ndarray
+    mean: np.ndarray
+    noise: np.ndarray | None  # each channel's variance
+    filters: np.ndarray
+    mixtures: np.ndarray  # ([theta, knots, bandwidth], block, source, knot)
+
+
+@dataclass(frozen=True)
+class ExactPosterior:
+    groups: Mapping[str, xr.Dataset]
+    unshrinking: np.ndarray
+    n_jobs: int
+
+    def point_estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mixing and the unmixing, both (source, channel), and the covariance of the rest."""
+        draw = self._point
+        unmixing = self._unmixing(draw)
+        if draw.noise is not None:
+            return draw.A, unmixing.T, np.diag(draw.noise)
+        m = len(draw.A)
+        leftover = np.linalg.inv(self._constants.to_white).T[m:]
+        return draw.A, unmixing.T, leftover.T @ leftover
+
+    def source_mean(self, rows: Rows) -> np.ndarray:
+        return self._band(rows, lambda A: np.eye(len(A)), None)[0]
+
+    def source_interval(self, rows: Rows, prob: float) -> np.ndarray:
+        return self._band(rows, lambda A: np.eye(len(A)), prob)[1:]
+
+    def removed_band(self, rows: Rows, exclude: Sequence[int], prob: float) -> np.ndarray:
+        excluded = marked(exclude, len(self.unshrinking))[:, None]
+        return rows.values + self._band(rows, lambda A: -A * excluded, prob)
+
+    def impute(self, rows: Rows, prob: float) -> np.ndarray:
+        check_probability(prob)
+        result, missing = np.array(3 * [rows.values]), np.isnan(rows.values)
+        if not missing.any():
+            return result
+        rng, means, variances = np.random.default_rng(0), [], []
+        for draw in self._draws(_IMPUTING_DRAWS):
+            law = MissingCells(self._predictor(draw), rows.values - self._centre, rows.runs)
+            means.append(self._centre[law.channels] + law.mean)
+            normals = rng.standard_normal((len(law.mean), _IMPUTATIONS))
+            variances.append((law.shifts(normals) ** 2).mean(axis=1))
+        variance = np.mean(variances, axis=0) + np.var(means, axis=0)
+        result[:, missing] = _normal_band(np.mean(means, axis=0), variance, prob)
+        return result
+
+    def log_predictive(self, rows: Rows) -> np.ndarray:
+        values = self._log_likelihoods(rows, _SCORE_DRAWS)
+        return logsumexp(values, axis=0, b=1 / len(values))
+
+    def log_likelihood(self, rows: Rows) -> np.ndarray:
+        shape = self.groups["posterior"]["A"].shape[:2]
+        return self._log_likelihoods(rows, shape[0] * shape[1]).reshape(*shape, -1)
+
+    def predictive_checks(self, rows: Rows) -> Checks:
+        """The innovations beside draws from their mixtures, blurred by any noise."""
+        rng, point = np.random.default_rng(0), self._point
+        unmixing, spans = self._unmixing(point), ar.spans_of(rows.runs, point.filters.shape[1])
+        sources = unmixing.T @ (draw_completion(rows.values, rows.runs, rng) - self._centre).T
+        later, window = ar.rows_in(spans), np.ones(point.filters.shape[1] + 1)
+        # Filled cells are normal whatever the source, so take the innovations that hold fewest.
+        filled = np.convolve(np.isnan(rows.values).sum(axis=1), window)[later]
+        cleanest = np.flatnonzero(filled <= np.sort(filled)[:_LEAST_CHECKED_ROWS][-1])
+        chosen = cleanest[checked_rows(len(cleanest))]
+        tables = [ar.innovations(sources, point.filters, spans).T[chosen]]
+        block = rows.block[later[chosen]]
+        for draw in self._draws(REPLICATES):
+            theta, knots, bandwidth = draw.mixtures
+            z = draw_mixture(block, theta, knots, bandwidth, rng)
+            z *= np.linalg.norm(draw.A @ unmixing, axis=1)  # from the draw's scale to the data's
+            if draw.noise is not None:
+                noise = rng.normal(0, draw.noise**0.5, (len(z), len(draw.noise))) @ unmixing
+                z += noise * np.sqrt(1 + (point.filters**2).sum(axis=1))
+            tables.append(z)
+        return compared(np.array(tables))
+
+    @cached_property
+    def _constants(self) -> ExactConstants:
+        stored = self.groups["constant_data"]
+        return ExactConstants.stored({str(name): array for name, array in stored.items()})
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        return self.groups["constant_data"]["pilot_centre"].to_numpy()
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        """The record's."""
+        basis = np.linalg.inv(self._constants.to_white)
+        return basis @ self._constants.white_covariance @ basis.T
+
+    @cached_property
+    def _point(self) -> Draw:
+        """The posterior mean. Without noise, its sources have variance 1 on the record."""
+        mean = self._as_draw(self.groups["posterior"].mean(("chain", "draw")))
+        mean = mean._replace(A=self.unshrinking @ mean.A)
+        if mean.noise is not None:
+            return mean
+        unmixing = self._unmixing(mean)
+        sd = np.sqrt(((self._covariance @ unmixing) * unmixing).sum(axis=0))
+        return mean._replace(A=sd[:, None] * mean.A)
+
+    def _draws(self, count: int) -> list[Draw]:
+        posterior = self.groups["posterior"]
+        shape = posterior["A"].shape[:2]
+        places = zip(
+            *np.unravel_index(evenly_spaced(shape[0] * shape[1], count), shape), strict=True
+        )
+        return [self._as_draw(posterior.isel(chain=chain, draw=draw)) for chain, draw in places]
+
+    @staticmethod
+    def _as_draw(values: xr.Dataset) -> Draw:
+        A, prefix = values["A"].to_numpy(), "block_" * ("block" in values.dims)
+        mixtures = np.array([values[prefix + name].to_numpy() for name in MIXTURE])
+        noise = values["sigma"].to_numpy() ** 2 * np.ones(A.shape[1]) if "sigma" in values else None
+        filters = values["filter"].to_numpy() if "filter" in values else np.zeros((len(A), 0))
+        mixtures = mixtures.reshape(3, -1, *mixtures.shape[-2:])
+        return Draw(A, values["mean"].to_numpy(), noise, filters, mixtures)
+
+    def _unmixing(self, draw: Draw) -> np.ndarray:
+        """(channel, source): the unbiased one, by generalised least squares if there is noise."""
+        m = len(draw.A)
+        weighted = self._constants.to_white[:m] if draw.noise is None else draw.A / draw.noise
+        if m == len(draw.mean):
+            weighted = self._constants.to_white
+        return weighted.T @ np.linalg.inv(draw.A @ weighted.T)
+
+    def _estimator(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
+        """The best linear map from a row to its sources, and the covariance of its error."""
+        unmixing, identity = self._unmixing(draw), np.eye(len(draw.A))
+        if draw.noise is None:
+            return unmixing, 0 * identity
+        shrinking = np.linalg.inv(identity + unmixing.T * draw.noise @ unmixing)
+        return unmixing @ shrinking, identity - shrinking
+
+    def _completed(self, values: np.ndarray) -> tuple[np.ndarray, Gaps, np.ndarray]:
+        """Rows less the centre, with gaps filled from their own row, and those cells' spread."""
+        table, gaps = values - self._centre, Gaps(np.isnan(values))
+        cells, spread = gaps.conditional(table[gaps.rows], np.linalg.inv(self._covariance))
+        table[gaps.rows] = gaps.filled(table[gaps.rows], cells)
+        return table, gaps, spread
+
+    def _band(
+        self, rows: Rows, weights: Callable[[np.ndarray], np.ndarray], prob: float | None
+    ) -> np.ndarray:
+        """The estimate of the sources times `weights(A)`, and given `prob` its two bounds."""
+
+        def linear(draw: Draw) -> np.ndarray:
+            slopes = self._estimator(draw)[0] @ weights(draw.A)
+            return np.vstack([slopes, (self._centre - draw.mean) @ slopes])
+
+        (table, gaps, spread), point = self._completed(rows.values), linear(self._point)
+        estimate = table @ point[:-1] + point[-1]
+        if prob is None:
+            return estimate[None]
+        check_probability(prob)
+        draws = self._draws(_BAND_DRAWS)
+        errors = [
+            ((self._estimator(x)[1] @ weights(x.A)) * weights(x.A)).sum(axis=0) for x in draws
+        ]
+        variance = np.tile(np.mean(errors, axis=0), (len(table), 1))
+        for departure in (linear(draw) - point for draw in draws):
+            variance += (table @ departure[:-1] + departure[-1]) ** 2 / len(draws)
+        for start in range(0, len(gaps.rows), _CHUNK):
+            at = slice(start, start + _CHUNK)
+            slopes = point[gaps.channels[at]] * gaps.real[at, :, None]
+            variance[gaps.rows[at]] += (spread[at] @ slopes * slopes).sum(axis=1)
+        return _normal_band(estimate, variance, prob)
+
+    def _innovation_variance(self, draw: Draw) -> np.ndarray:
+        """The mixture's, without the kernels that stand for hardly any row.
+
+        The prior alone weights those beyond the data, yet they can double the variance.
+        """
+        theta, knots, bandwidth = draw.mixtures
+        least = min(_PRIOR_ROWS / len(self._constants.row_stretch), _MOST_PRIOR_WEIGHT)
+        weights = theta * (theta > least)
+        return self._shares @ (weights * (knots**2 + bandwidth**2)).sum(axis=2)
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return np.asarray(self.groups["constant_data"].get("block_share", [1.0]))
+
+    def _predictor(self, draw: Draw) -> Predictor:
+        """The draw's model, with Gaussian innovations."""
+        constants, sd = self._constants, self._innovation_variance(draw) ** 0.5
+        if draw.noise is None:
+            unmixing = np.linalg.solve(constants.to_white.T, self._unmixing(draw) / sd).T
+            return constants.predictor(unmixing, draw.filters, 1 / sd, constants.leftover_map)
+        response = np.fft.rfft(np.c_[np.ones(len(sd)), -draw.filters], _FREQUENCIES)
+        # Noise makes the memory endless, but a few more lags hold nearly all of it.
+        own = np.fft.irfft(np.abs(sd[:, None] / response) ** 2)[:, : 2 * draw.filters.shape[1] + 5]
+        covariances = draw.A.T * own.T[:, None] @ draw.A
+        covariances[0] += np.diag(draw.noise)
+        # Near a unit root a filter implies almost any variance, but the sources' is known to be 1.
+        opening = np.linalg.inv(np.linalg.cholesky(draw.A.T @ draw.A + np.diag(draw.noise))).T
+        return Predictor.from_covariances(covariances)._replace(opening=opening)
+
+    def _log_likelihoods(self, rows: Rows, count: int) -> np.ndarray:
+        """(draw, row). A row gets a normal density unless it and all its lags are whole."""
+        table, missing = rows.values - self._centre, np.isnan(rows.values)
+        run = np.searchsorted(rows.runs[:, 1], np.arange(len(table)), side="right")
+        # As in the fit, an empty row ends a stretch. Its log density is 0.
+        seen, whole = np.flatnonzero(~missing.all(axis=1)), np.flatnonzero(~missing.any(axis=1))
+        places, whole_places = (_places(at, run) for at in (seen, whole))
+        draws = self._draws(count)
+        result = np.zeros((len(draws), len(table)))
+        for start in range(0, len(draws), _BATCH):
+            batch, values = draws[start : start + _BATCH], result[start : start + _BATCH]
+            predictors = [self._predictor(draw) for draw in batch]
+            later = whole[whole_places >= len(predictors[0].taps) - 1]
+            rest = ~np.isin(seen, later)
+            values[:, seen[rest]] = filtered_log_densities(
+                predictors, table, seen[rest], places[rest]
+            )
+            for draw, predictor, own in zip(batch, predictors, values, strict=True):
+                for at in np.array_split(later, 1 + len(later) // _CHUNK):
+                    residuals = predictor.residuals(table, at)
+                    own[at] = self._given_past(draw, predictor, residuals, rows.block[at])
+        return result
+
+    def _given_past(
+        self, draw: Draw, predictor: Predictor, residuals: np.ndarray, block: np.ndarray
+    ) -> np.ndarray:
+        """The normal log density of the prediction errors, with each source's part of it replaced
+        by the source's own mixture. That is exact if there is no noise."""
+        to_sources = np.linalg.solve(predictor.taps[0], self._unmixing(draw))
+        z, variance = residuals @ to_sources, (to_sources**2).sum(axis=0)
+        total = np.linalg.slogdet(predictor.taps[0] / (2 * np.pi) ** 0.5).logabsdet
+        total += 0.5 * (
+            (z**2 / variance + np.log(variance)).sum(axis=1) - (residuals**2).sum(axis=1)
+        )
+        blur = (variance - self._innovation_variance(draw)).clip(0)[:, None]
+        pooled = draw.mixtures.copy()
+        pooled[0] *= self._shares[:, None, None]
+        for at in np.unique(block):
+            theta, knots, bandwidth = (
+                draw.mixtures[:, at] if at >= 0 else np.dstack([*pooled.swapaxes(0, 1)])
+            )
+            spread = bandwidth**2 + blur
+            terms = (
+                np.log(theta.clip(1e-300) / spread**0.5)
+                - 0.5 * (z[block == at, :, None] - knots) ** 2 / spread
+            )
+            peak = terms.max(axis=2)
+            total[block == at] += (peak + np.log(np.exp(terms - peak[:, :, None]).sum(axis=2))).sum(
+                axis=1
+            )
+        return total
+
+
+def _places(rows: np.ndarray, run: np.ndarray) -> np.ndarray:
+    """How many of `rows` lead up to each without a break, in its own run."""
+    starts, stops = ar.stretches(rows, run[rows]).T
+    return np.arange(len(rows)) - np.repeat(starts, stops - starts)
+
+
+def _normal_band(mean: np.ndarray, variance: np.ndarray, prob: float) -> np.ndarray:
+    half = ndtri((1 + prob) / 2) * np.sqrt(variance.clip(0))
+    return np.array([mean, mean - half, mean + half])

@@ -1,0 +1,163 @@
+"""Warm-up: the step size, mass matrix and trajectory length. Nothing here knows of ICA."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bica.sampler.dynamics import Mass
+from bica.sampler.hmc import STATISTICS, Pace, Sweeps
+
+MOST_RETUNES = 2
+LARGEST_DENSE = 300  # coordinates in one block of the mass matrix
+# Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
+_WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
+_MOST_LEAPS, _MOST_LARGE_LEAPS = 48, 20
+_LARGE = 1000  # coordinates
+# Each integrator's kick and longest step. With few coordinates, a longer step would diverge in
+# a stiff tail. With many, the limit is their summed energy error, which the second kick all
+# but cancels on a Gaussian (Blanes, Casas and Sanz-Serna 2014).
+_LEAPFROG, _TWO_STAGE, _MOST_FOR_LEAPFROG = (0.5, 0.43), (0.4, 0.48), 300
+_MOST_STRETCH = 3.0  # of a trajectory; a chain that is still drifting would ask for far more
+_WIDEST_DISPERSAL = 0.1
+_TURN = 2.2
+_MORE_CAUTION = 0.06  # in the acceptance rate, each time a chain is tuned again
+# Very few rows allow stiff regions, which a chain can only leave by short steps.
+_FEW_ROWS, _SHORT_SHARE = 100, 0.25
+
+
+def default_tune(size: int) -> int:
+    return 150 if size <= _LARGE else 40
+
+
+class Chain(ABC):
+    """One Markov chain. A subclass supplies the density, its curvature and the start.
+
+    `blocks` lists the mass matrix's blocks, as arrays (blocks, size) of coordinates, and
+    `positive` the coordinates that bounce off zero.
+    """
+
+    position: np.ndarray
+    duration = 2.4  # of a trajectory: over a third of a standard normal coordinate's period
+    large_duration = 1.55  # a quarter: more would leave the squares of the coordinates correlated
+    # The default budget, and that on a large problem: a multiple of the usual work, but at least
+    # this many gradients.
+    budgets = ((1, 8000), (1, 8000))
+
+    def __init__(
+        self, problem: Any, rng: np.random.Generator, blocks: list[np.ndarray], positive: np.ndarray
+    ) -> None:
+        self.problem, self.rng, self.blocks, self.positive = problem, rng, blocks, positive
+        self.large = problem.size > _LARGE
+        integrator = _LEAPFROG if problem.size <= _MOST_FOR_LEAPFROG else _TWO_STAGE
+        self.pace = Pace(np.array([0.2, 0.7]), self.duration, _MOST_LEAPS, 0.0, *integrator, 0.0)
+        self.pace = self.pace._replace(short_share=_SHORT_SHARE * (problem.count < _FEW_ROWS))
+        self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in blocks]
+        self.set_mass(self.curvatures)
+
+    @abstractmethod
+    def evaluate(self) -> tuple[float, np.ndarray]:
+        """The log density and its gradient here."""
+
+    @abstractmethod
+    def sweep(self, count: int, pace: Pace | None = None) -> Sweeps:
+        """Make that many transitions."""
+
+    @abstractmethod
+    def latent_variables(self, drawn: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A draw of the model's free variables that are not among the parameters `drawn`."""
+
+    @abstractmethod
+    def _start(self) -> None:
+        """Set a first mass matrix, and move to where warm-up begins."""
+
+    @abstractmethod
+    def _adapt(self, count: int, pace: Pace, memory: float) -> None:
+        """Sweep, then call `set_mass` and `_fit_pace` with what those sweeps show."""
+
+    def warm_up(self, sweeps: int) -> Iterator[int]:
+        """Adapt over growing windows, yielding the sweeps in each."""
+        if not np.isfinite(self.evaluate()[0]):
+            raise ValueError(
+                "The prior gives no density to the pilot's estimate of A, in any order and signs. "
+                "Use a prior that allows it, or give a start with `model.set_initval`."
+            )
+        self._start()
+        done = 0
+        for share, gain, most_leaps in _WINDOWS:
+            if count := int(np.ceil(share * sweeps)) - done:
+                pace = self.pace._replace(
+                    gain=gain, most_leaps=min(most_leaps, self.pace.most_leaps)
+                )
+                self._adapt(count, pace, memory=0.3 if share > 0.2 else 0)
+                done += count
+                yield count
+        if count := sweeps - done:
+            self._settle_step(count)
+            yield count
+
+    def retune(self, sweeps: int) -> Iterator[int]:
+        """Adapt again, more cautiously, where the chain is now."""
+        self.pace = self.pace._replace(acceptance=self.pace.acceptance + _MORE_CAUTION)
+        self._adapt(sweeps // 2, self.pace._replace(gain=0.3), memory=0.3)
+        yield sweeps // 2
+        self._settle_step(sweeps - sweeps // 2)
+        yield sweeps - sweeps // 2
+
+    def set_mass(self, curvatures: list[np.ndarray], memory: float = 0.0) -> None:
+        """Make the mass matrix from each block's curvature, keeping that share of the old one."""
+        self.curvatures = [
+            memory * old + (1 - memory) * new
+            for old, new in zip(self.curvatures, curvatures, strict=True)
+        ]
+        order = np.concatenate([block.ravel() for block in self.blocks])
+        roots = [np.linalg.cholesky(curvature) for curvature in self.curvatures]
+        inverses = [root.swapaxes(1, 2) @ root for root in map(np.linalg.inv, roots)]
+        self.mass = Mass(
+            order=order,
+            sizes=np.concatenate([np.full(*block.shape) for block in self.blocks]),
+            root=np.concatenate([root.ravel() for root in roots]),
+            inverse=np.concatenate([inverse.ravel() for inverse in inverses]),
+            positive=np.isin(order, self.positive).astype(np.int64),
+        )
+        self.variances = np.zeros(self.problem.size)  # the inverse's diagonal
+        self.variances[order] = np.concatenate([np.einsum("bii->bi", x).ravel() for x in inverses])
+
+    def _no_sweeps(self, count: int) -> Sweeps:
+        widths = (self.problem.size, self.problem.draw_size, len(STATISTICS))
+        return Sweeps(*(np.empty((count, width)) for width in widths))
+
+    def _disperse(self, coordinates: np.ndarray) -> None:
+        sd = np.minimum(np.sqrt(self.variances[coordinates]), _WIDEST_DISPERSAL)
+        self.position[coordinates] += 2 * sd * self.rng.standard_normal(len(coordinates))
+
+    def _settle_step(self, count: int) -> None:
+        self.sweep(count // 2, self.pace._replace(gain=0.25))
+        self.sweep(count - count // 2, self.pace._replace(gain=0.08))
+
+    def _fit_pace(
+        self, positions: np.ndarray, watched: list[np.ndarray], coupling: float | None
+    ) -> None:
+        """A trajectory must cross the posterior of each set of `watched` coordinates, which may
+        be wider than the curvature suggests.
+
+        `coupling` is the latents' summed squared force, or None to hold them still. The
+        integrator's error in them grows as that times the fourth power of their speed.
+        """
+        widths = positions.var(axis=0) / self.variances.clip(1e-300)
+        width = max((widths[at].mean() for at in watched if at.size), default=1.0)
+        stretch = float(np.clip(width**0.5, 1, _MOST_STRETCH))
+        self.pace = self.pace._replace(
+            duration=(self.large_duration if self.large else self.duration) * stretch,
+            most_leaps=_MOST_LARGE_LEAPS if self.large else _MOST_LEAPS,
+            turn=0.0 if coupling is None else min(1.0, _TURN * max(coupling, 1) ** -0.25),
+        )
+
+
+def absolute(matrices: np.ndarray) -> np.ndarray:
+    """Symmetrise, and make eigenvalues positive, in units where the diagonal is 1."""
+    matrices = (matrices + matrices.swapaxes(1, 2)) / 2
+    unit = np.sqrt(np.abs(np.einsum("bii->bi", matrices)) + 1)[:, :, None]
+    values, vectors = np.linalg.eigh(matrices / unit / unit.swapaxes(1, 2))
+    return (unit * vectors * np.abs(values)[:, None]) @ (unit * vectors).swapaxes(1, 2)

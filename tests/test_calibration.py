@@ -1,0 +1,31 @@
+"""A short run of benchmarks/calibration.py: both likelihoods, honest and with planted bugs."""
+
+import numpy as np
+import pytest
+from calibration import LARGEST_Z, LEAST_P, SETTINGS, study, wrong_momentum
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_the_sampler_passes_where_each_planted_bug_is_caught(name):
+    # At 40 replications that bug's z would be about 6, too near the limit for every seed.
+    replications = 120 if wrong_momentum in SETTINGS[name][1] else 40
+    results = study(name, replications, sweeps=4, seed=0)
+    z, p = results.pop("honest")
+    assert z <= LARGEST_Z
+    assert p >= LEAST_P
+    for bug, (z, p) in results.items():
+        # Any bug may show in either test, but this one proves that both have power.
+        either = all if bug == "wrong_dirichlet" else any
+        assert either([z > LARGEST_Z, p < LEAST_P]), (bug, z, p)
+
+
+@pytest.mark.parametrize("name", [name for name in SETTINGS if "large" in name])
+def test_large_settings_take_the_large_problems_paths(name):
+    setting = SETTINGS[name][0]
+    chain = setting.world().chain(None, np.random.default_rng(0), 20)
+    assert chain.large
+    assert chain.pace.kick != 0.5
+    assert (1, 2) in [block.shape for block in chain.blocks]  # the one pair of sources
+    assert (chain.pace.turn == 0) == (setting.still or setting.noise == "none")
+    if setting.blocks and not setting.lags:
+        assert len(chain.rows.tiles) > len(chain.rows.cross)  # a block spans two tiles

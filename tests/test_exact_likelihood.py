@@ -1,0 +1,101 @@
+"""The kernel of the model with memory, or without noise, against its PyMC model."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from calibration_worlds import Setting
+from memory_cases import model_of
+
+from bica.sampler.runner import new_chain, read_model
+from bica.sampler.step import unconstrainer
+
+
+def laplace_prior(name, shape):
+    return pm.Laplace(name, 0.1, pm.HalfNormal("spread", 2), shape=shape)
+
+
+INTERLEAVED = np.arange(90) // 15 % 3
+SETTINGS = {
+    "square": dict(),
+    "no lags, tall, gaps": dict(lags=0, channels=3, gaps=True),
+    "tall, LU, gaps, blocks": dict(channels=4, prior="lu", gaps=True, blocks=INTERLEAVED),
+    "long, many lags": dict(rows=2300, lags=5, channels=3),
+    "noise, square, blocks": dict(noise="shared", blocks=INTERLEAVED, lags=1),
+    "noise, tall, LU, gaps": dict(noise="channel", channels=4, prior="lu", gaps=True),
+    "noise, tall, user's prior": dict(noise="shared", channels=3, prior=laplace_prior),
+}
+
+
+# These models' constants do not match their rows, so nothing is 0 or 1 merely because they do.
+MISMATCHED = {
+    "mismatched, no noise": Setting(2, "none", channels=4, missing=0.2, blocks=True),
+    "mismatched, noise": Setting(1, channels=3, missing=0.2, blocks=True),
+}
+
+
+@pytest.fixture(params=[*SETTINGS, *MISMATCHED])
+def chain(request):
+    name, rng = request.param, np.random.default_rng(0)
+    if name in MISMATCHED:
+        return MISMATCHED[name].world().chain(None, rng, 30)
+    chain = new_chain(read_model(model_of(**SETTINGS[name])), rng, 0)
+    list(chain.warm_up(30))
+    return chain
+
+
+def parameters_at(chain, position):
+    chain.position = position.copy()
+    return chain.problem.parameters(chain.sweep(1, chain.pace._replace(most_leaps=0)).draws[0])
+
+
+def log_totals(chain, position):
+    """The log of each source's total of g: the coordinate that its roots have beyond theta."""
+    squares, densities = position[chain.problem.index["r"]] ** 2, chain.target.densities
+    power = 0.5 / densities.concentration - 1
+    return np.log((squares * (squares / (squares + densities.knee**2)) ** power).sum(axis=1))
+
+
+def log_jacobian(chain, position):
+    """Of the map from a position to the model's parameters and the totals, by differences."""
+
+    def flat(position):
+        drawn = parameters_at(chain, position)
+        drawn["theta"] = drawn["theta"][:, :-1]
+        return np.concatenate([*map(np.ravel, drawn.values()), log_totals(chain, position)])
+
+    steps = 1e-6 * np.eye(len(position))
+    return np.linalg.slogdet([flat(position + h) - flat(position - h) for h in steps]).logabsdet
+
+
+def noise_terms(chain, drawn):
+    """From the model's log density of S, to that of the kernel's latents.
+
+    They are each cell's noise in sds, u, and the missing cells. S fixes the part of u in the span
+    of A / sigma, and the rest of u is standard normal.
+    """
+    problem = chain.problem
+    u, weighted = chain.series.latents[: chain.noisy, 0].astype(float), drawn["A"] / drawn["sigma"]
+    rest = u - np.linalg.pinv(weighted) @ weighted @ u
+    volume = -0.5 * problem.count * np.linalg.slogdet(weighted @ weighted.T).logabsdet
+    sd = np.broadcast_to(drawn["sigma"], problem.missing.shape)[problem.missing]
+    errors = (chain._cells() - (drawn["S"] @ drawn["A"])[problem.missing]) / sd
+    return volume - 0.5 * (rest**2).sum() - 0.5 * (errors**2).sum() - np.log(sd).sum()
+
+
+def test_log_density_equals_the_models(chain):
+    model, densities = chain.problem.model, chain.target.densities
+    logp = model.compile_fn(model.logp(jacobian=False), mode="FAST_COMPILE")
+    unconstrain, ours, theirs = unconstrainer(model), [], []
+    chain.series.bits[:] += 3  # so few rows get coarse tables, whose error is not the point here
+    for _ in range(6):
+        position = chain.sweep(5).positions[-1]
+        jacobian, drawn = log_jacobian(chain, position), parameters_at(chain, position)
+        drawn |= chain.latent_variables(drawn)
+        ours.append(chain.evaluate()[0] - 0.5 * (chain.series.latents.astype(float) ** 2).sum())
+        totals = log_totals(chain, position)
+        shape = densities.concentration * densities.knots.shape[1]
+        total = (shape * totals - 0.5 * densities.radial_precision * totals**2).sum() + jacobian
+        theirs.append(total + logp(unconstrain(drawn)))
+        theirs[-1] += noise_terms(chain, drawn) if chain.noisy else 0
+    assert np.ptp(ours) > 1
+    assert np.ptp(np.subtract(ours, theirs)) < 0.005  # single precision
