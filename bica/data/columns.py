@@ -4,13 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bica.data.cells import are_labels, find_decimal, to_number, to_numbers
-from bica.data.layout import TEXT, Grid
+from bica.data.cells import MISSING_WORDS, are_labels, find_decimal, to_number
+from bica.data.layout import SAMPLE_ROWS, Grid
+from bica.data.limits import MIN_ROWS
 from bica.data.tables import default_names
 from bica.data.wording import counted, listed
 
@@ -32,73 +33,87 @@ class Choices:
     decimal: str | None = None
 
 
-def transposed(grid: Grid) -> Grid:
-    """Swap rows and columns. A first column of text names the channels."""
-    used = (grid.cells != "").any(axis=0)
-    cells, names = grid.cells[:, used], None
-    labels = grid.names and [name for name, kept in zip(grid.names, used, strict=True) if kept]
-    numbers, is_word = to_numbers(cells[:, 0], "," if "," in "".join(cells[:, 0]) else ".", ())
-    if (labels and not labels[0]) or (is_word.any() and are_labels(cells[is_word, 0], numbers)):
-        cells, names = cells[:, 1:], cells[:, 0].tolist()
-    names = names or list(default_names(len(cells)))
-    if labels:
-        cells = np.vstack([np.array(labels[-cells.shape[1] :], dtype=TEXT), cells])
-        names = ["", *names]
-    return Grid(cells.T, np.empty(0), names, grid.notes, grid.separator)
-
-
-def from_grid(grid: Grid, choices: Choices) -> tuple[pd.DataFrame, list[str]]:
-    """Turn text cells into a frame of channels."""
-    given = grid.names or [""] * grid.cells.shape[1]
-    names, notes = _unique_names(given)
-    labels = find_columns(choices.index, names)
+def from_grid(grid: Grid, cells: pd.DataFrame, choices: Choices) -> tuple[pd.DataFrame, list[str]]:
+    """Name the columns that pandas read, and settle those that it left as text."""
+    given = [" ".join(name.split()) for name in grid.names or [""] * cells.shape[1]]
+    names, notes = _unique_names([unicodedata.normalize("NFC", name) for name in given])
+    empty = [place for place in cells if not given[place] and cells[place].isna().all()]
+    labels, picked = find_columns(choices.index, names), find_columns(choices.columns, names)
     if grid.names and not given[0] and choices.index is None:
         labels = [0]  # pandas and R leave their row labels unnamed
-    is_used = (grid.cells != "").any(axis=0)
-    labels = [place for place in labels if is_used[place]]
-    wanted = [
-        place
-        for place in _wanted(names, choices)
-        if place not in labels and (given[place] or is_used[place])
+    labels = [place for place in labels if place not in empty]
+    choices = replace(choices, index=labels, drop=[*find_columns(choices.drop, names), *empty])
+    channels = [place for place in _wanted(names, choices) if place not in labels]
+    absent = MISSING_WORDS | {code.lower() for code in choices.missing or ()}
+    texts = {}
+    for place in cells[[*labels, *channels]].select_dtypes(exclude="number"):
+        cells[place] = column = cells[place].astype(str).mask(cells[place].isna(), "").str.strip()
+        first = column.head(SAMPLE_ROWS)
+        distinct = first if first.is_unique else column.unique()[:SAMPLE_ROWS]
+        if place in picked or not are_labels(
+            cell for cell in distinct if cell.lower() not in absent
+        ):
+            texts[place] = column.tolist()
+    evidence = [
+        cell for place in channels for cell in texts.get(place, [row[place] for row in grid.sample])
     ]
-    cells = grid.cells if len(wanted) == len(names) else grid.cells[:, wanted]
-    decimal = choices.decimal or find_decimal(cells, grid.separator)
-    picked = find_columns(choices.columns, names)
-    read: dict[int, np.ndarray] = {}
-    for place in sorted({*wanted, *labels}, key=[*labels, *wanted].index):
-        column = grid.cells[:, place]
-        numbers, is_word = to_numbers(column, decimal, choices.missing or ())
-        if not is_word.any():
-            read[place] = numbers
-        elif place in labels or (place not in picked and are_labels(column[is_word], numbers)):
-            read[place] = column.astype(object)
-        else:
-            row = int(is_word.argmax())
-            where = f"Line {grid.lines[row]}" if len(grid.lines) else f"Value {row + 1}"
+    decimal = choices.decimal or find_decimal(evidence, grid.separator)
+    for place, text in texts.items():
+        numbers = [np.nan if cell.lower() in absent else to_number(cell, decimal) for cell in text]
+        if None not in numbers:
+            cells[place] = numbers
+        elif place not in labels:
+            row = numbers.index(None)
             is_first = row == 0 and grid.names is None
             raise ValueError(
-                f"{where} has '{column[row]}' in column '{names[place]}', where a number "
-                f"should be ({is_word.sum():,} such in all). Correct it, give it as the option "
-                "`missing`, or name the column in `drop` or `index`."
-                + " If this line names the columns, set `header` to true."
-                * is_first
+                f"{cells.index.name} {cells.index[row]} has '{text[row]}' in column "
+                f"'{names[place]}', where a number should be ({numbers.count(None):,} such in all)."
+                " Correct it, give it as the option `missing`, or name the column in `drop` or "
+                "`index`." + " If this line names the columns, set `header` to true." * is_first
             )
-    frame, more = _assemble(read, names, labels, picked, choices, decimal)
+    cells.columns, cells.index = names, pd.RangeIndex(len(cells))
+    frame, more = from_frame(cells, replace(choices, decimal=decimal), find_labels=True)
     return frame, [*grid.notes, *notes, *more]
 
 
 def from_frame(
     frame: pd.DataFrame, choices: Choices, find_labels: bool
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Apply the user's choices to columns that are numbers already."""
+    """Keep the channels, make the labels their index, and mark the missing cells."""
     names = [str(name) for name in frame.columns]
     labels, wanted = find_columns(choices.index, names), _wanted(names, choices)
-    read = {place: frame.iloc[:, place].to_numpy() for place in [*labels, *wanted]}
     picked = find_columns(choices.columns, names) if find_labels else wanted
-    chosen, notes = _assemble(read, names, labels, picked, choices, ".")
-    if isinstance(chosen.index, pd.RangeIndex) and chosen.index.name is None:
-        chosen.index = frame.index
-    return chosen, notes
+    notes, levels, channels = [], [], []
+    for place in dict.fromkeys([*labels, *wanted]):
+        column = frame.iloc[:, place].rename(names[place])
+        is_text = column.dtype.kind not in "biuf"
+        if place in labels or is_text or (place not in picked and _is_counter(column)):
+            is_whole = (
+                not is_text and column.abs().lt(2**53).all() and column.round().equals(column)
+            )
+            levels.append(column.astype(int) if is_whole else column)
+            kind = "dates or text" if is_text else "a counter, times or labels"
+            notes.append(
+                f"Column '{column.name}' holds {kind}, so it is the index and not a channel."
+            )
+        else:
+            channels.append(place)
+    if not channels or frame.empty:
+        raise ValueError(f"No column of numbers is left to use as a channel. {' '.join(notes)}")
+    frame = frame.set_axis(names, axis=1).iloc[:, channels].astype(float)
+    if levels:
+        frame.index = pd.MultiIndex.from_arrays(levels) if levels[1:] else pd.Index(levels[0])
+    if choices.missing is None:
+        _refuse_missing_codes(frame)
+    decimal = choices.decimal or "."
+    codes = [to_number(code, decimal) or to_number(code, ".") for code in choices.missing or ()]
+    if codes:
+        frame = frame.mask(frame.isin([code for code in codes if code is not None]))
+    if gappy := [name for name, column in frame.items() if column.hasnans]:
+        notes.append(
+            f"Missing cells: {frame.isna().sum().sum():,}, in {counted(gappy, 'channel')}."
+        )
+    return frame, notes
 
 
 def find_columns(keys: Keys, names: list[str]) -> list[int]:
@@ -133,69 +148,35 @@ def _unique_names(given: list[str]) -> tuple[list[str], list[str]]:
     return names, [f"Added its position to each column named {listed(repeated)}."]
 
 
-def _assemble(
-    read: dict[int, np.ndarray],
-    names: list[str],
-    labels: list[int],
-    picked: list[int],
-    choices: Choices,
-    decimal: str,
-) -> tuple[pd.DataFrame, list[str]]:
-    notes, levels, channels = [], {}, {}
-    for place, column in read.items():
-        name, is_text = names[place], column.dtype.kind not in "biuf"
-        if place in labels or is_text or (place not in picked and _is_counter(column, name)):
-            is_whole = not is_text and np.all(np.abs(column) < 2**53) and not np.any(column % 1)
-            levels[name] = column.astype(int) if is_whole else column
-            kind = "dates or text" if is_text else "a counter, times or labels"
-            notes.append(f"Column '{name}' holds {kind}, so it is the index and not a channel.")
-        else:
-            channels[name] = column
-    frame = pd.DataFrame(channels, dtype=float)
-    if frame.empty:
-        raise ValueError(f"No column of numbers is left to use as a channel. {' '.join(notes)}")
-    if levels:
-        index = pd.MultiIndex.from_arrays(list(levels.values()), names=list(levels))
-        frame.index = index if len(levels) > 1 else index.get_level_values(0)
-
-    if choices.missing is None:
-        _refuse_missing_codes(frame)
-    codes = [to_number(code, decimal) or to_number(code, ".") for code in choices.missing or ()]
-    if codes:
-        frame = frame.mask(frame.isin([code for code in codes if code is not None]))
-    gaps = frame.isna().sum()
-    if gaps.any():
-        gappy = gaps.index[gaps > 0]
-        notes.append(f"Missing cells: {gaps.sum():,}, in {counted(gappy, 'channel')}.")
-    return frame, notes
-
-
-def _is_counter(column: np.ndarray, name: str) -> bool:
-    """Whether numbers go up or down evenly, or are named like a clock and never turn back."""
-    values = column[np.isfinite(column)].astype(float)
+def _is_counter(column: pd.Series) -> bool:
+    """Whether numbers never turn back, and either move evenly or are named like a clock."""
+    values = column.to_numpy(float)
+    values = values[np.isfinite(values)]
+    # Fewer than four values, or a column of mostly gaps, can rise evenly by chance.
     if len(values) < max(4, len(column) / 2) or values[0] == values[-1]:
         return False
-    steps = np.diff(values) * np.sign(values[-1] - values[0])
-    usual = np.median(steps)
-    if usual > 0 and np.mean(np.abs(steps - usual) < 1e-3 * usual) >= 0.9 and steps.min() > 0:
-        return True  # perhaps with rows left out
-    if steps.min() < 0:
-        return False
+    steps = np.diff(values if values[0] < values[-1] else -values)
+    if steps.min() < 0 or CLOCK_NAME.fullmatch(column.name):
+        return bool(steps.min() >= 0)
+    # A counter stays one with a tenth of its steps lost, and with its last digits rounded.
+    if steps.min() > 0 and np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() >= 0.9:
+        return True
     line = np.linspace(values[0], values[-1], len(values))
     rounding = max(steps.mean() / 2, steps[steps > 0].min() * (steps.min() == 0))
-    is_rounded = len(np.unique(values)) >= 10 and np.abs(values - line).max() <= rounding
-    return bool(is_rounded or CLOCK_NAME.fullmatch(name))
+    return bool(len(np.unique(values)) >= MIN_ROWS and np.abs(values - line).max() <= rounding)
 
 
 def _refuse_missing_codes(frame: pd.DataFrame) -> None:
     """Stop at a repeated value such as -999 that lies far from all others in its channel."""
     for name, column in frame.items():
         values = column.to_numpy()
-        for code in (column.min(), column.max()):
+        for code in (np.fmin.reduce(values), np.fmax.reduce(values)):
             if not re.fullmatch(r"-99+(\.9+)?|999+(\.9+)?|-[1-9]00+", f"{code:.10g}"):
                 continue
             others = values[(values != code) & ~np.isnan(values)]
             count = int((values == code).sum())
+            # Once or twice is a spike, up to five other values are levels of a factor, and a
+            # sensor that saturates also has readings over half of its limit.
             if count >= 3 and len(np.unique(others)) > 5 and (others / code).max() < 0.5:
                 raise ValueError(
                     f"Column '{name}' has {code:.10g} in {count:,} rows, far from its other "

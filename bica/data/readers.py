@@ -1,5 +1,6 @@
 """Reading a user's file, of any supported kind, as a table of channels."""
 
+import gzip
 import os
 import warnings
 import zlib
@@ -7,19 +8,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from bica.data.cells import is_number
-from bica.data.columns import Choices, Keys, find_columns, from_frame, from_grid, transposed
-from bica.data.layout import HEAD_ROWS, Grid, find_table, read_text
+from bica.data.columns import Choices, Keys, find_columns, from_frame, from_grid
+from bica.data.layout import HEAD_ROWS, Grid, Row, find_separator, rewound, split_rows
 from bica.data.limits import MIN_ROWS, require_memory
 from bica.data.tables import as_table, default_names
 from bica.data.wording import counted, listed
 
 RECORDINGS = (".edf", ".bdf", ".fif", ".fif.gz", ".set", ".vhdr")
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 UNSUPPORTED = (".xls", ".ods", ".npz", ".mat", ".zip", ".parquet", ".nc", ".fdt", ".json")
 
 
@@ -108,6 +110,11 @@ def read_table(
     try:
         if decimal not in (None, ".", ","):
             raise ValueError(f"`decimal` must be '.' or ',', not {decimal!r}.")
+        separator = SEPARATOR_NAMES.get(separator or "", separator)
+        if separator is not None and len(separator) != 1:
+            raise ValueError(
+                f"`separator` must be one character, 'tab' or 'space', not {separator!r}."
+            )
         if name.endswith(UNSUPPORTED):
             raise ValueError(f"bica does not read {path.suffix} files. Use CSV, xlsx or npy.")
         if transpose and name.endswith((".wav", *RECORDINGS)):
@@ -120,10 +127,20 @@ def read_table(
             frame, notes = from_frame(_read_npy(path, transpose), choices, find_labels=True)
             return FileTable(frame, tuple(notes))
         if name.endswith((".xlsx", ".xlsm")):
-            grid = _read_workbook(path, sheet, header, skip_rows)
-        else:
-            grid = read_text(path, separator, encoding, header, skip_rows)
-        frame, notes = from_grid(transposed(grid) if transpose else grid, choices)
+            rows, notes = _read_workbook(path, sheet, skip_rows)
+            grid = Grid(rows, header)
+            frame, more = from_grid(grid, grid.read_sifted(rows, transpose, decimal), choices)
+            return FileTable(frame, (*notes, *more))
+        with _open_text(path, encoding) as file:
+            separator = separator or find_separator(file, skip_rows)
+            grid = Grid(
+                split_rows(rewound(file, skip_rows), separator, skip_rows), header, separator
+            )
+            cells = None if transpose else grid.read_regular(file, decimal)
+            if cells is None:
+                every_row = split_rows(rewound(file, skip_rows), separator, skip_rows)
+                cells = grid.read_sifted(every_row, transpose, decimal)
+        frame, notes = from_grid(grid, cells, choices)
         return FileTable(frame, tuple(notes))
     except (ValueError, LookupError, EOFError, zlib.error) as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
@@ -140,6 +157,21 @@ def _parsing(kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ValueError(f"It is damaged, or is not {kind} ({error}).") from error
+
+
+@contextmanager
+def _open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    zipped = path.suffix.lower() == ".gz"
+    # The text and its cells take about 8 times the file, and gzip shrinks digits 2.5 times.
+    require_memory(path.stat().st_size * (20 if zipped else 8), "Reading it", "Save it as .npy.")
+    try:
+        with (gzip.open if zipped else open)(path, "rt", encoding=encoding or "utf-8-sig") as file:
+            yield file
+    except UnicodeError as error:
+        raise ValueError(
+            f"It is not {encoding or 'UTF-8'} text. If it is a table, save it as UTF-8 or set "
+            "the option `encoding`, for example to cp1252 or utf-16."
+        ) from error
 
 
 def _read_npy(path: Path, transpose: bool) -> pd.DataFrame:
@@ -208,7 +240,7 @@ def _read_recording(path: Path, choices: Choices) -> FileTable:
     return FileTable(frame, (*notes, *more), float(info["sfreq"]), info)
 
 
-def _read_workbook(path: Path, sheet: str | None, header: bool | None, skip_rows: int) -> Grid:
+def _read_workbook(path: Path, sheet: str | None, skip_rows: int) -> tuple[list[Row], list[str]]:
     require_memory(30 * path.stat().st_size, "Reading it", "Save it as CSV.")
     with _parsing("an xlsx workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # styles that openpyxl does not know
@@ -222,11 +254,9 @@ def _read_workbook(path: Path, sheet: str | None, header: bool | None, skip_rows
         sheet = tables[0]
     if sheet not in book:
         raise ValueError(f"There is no sheet '{sheet}'. The sheets are {listed(book)}.")
-    rows = book[sheet].fillna("").to_numpy().tolist()[skip_rows:]
-    grid = find_table(enumerate(rows, skip_rows + 1), header)
-    if len(book) > 1:
-        grid.notes.insert(0, f"Read the sheet '{sheet}'.")
-    return grid
+    rows = book[sheet].fillna("").map(str.strip).to_numpy().tolist()[skip_rows:]
+    notes = [f"Read the sheet '{sheet}'."] if len(book) > 1 else []
+    return list(enumerate(rows, skip_rows + 1)), notes
 
 
 def _holds_table(cells: pd.DataFrame) -> bool:
