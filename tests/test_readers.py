@@ -60,6 +60,8 @@ SAME = {
     "titles": "Ward 3, night shift\nRate,250\n\n" + CSV,
     "padded titles": "Results,,\n2024,,\n,,\n" + CSV,
     "title as wide as the table": "My best data\n" + CSV.replace(",", " "),
+    "groups above the names": "head,head,chest\n" + CSV,
+    "numpy with commas": saved(header=HEADER, delimiter=","),
     "units": f"{HEADER}\nmV,mV,l/s\n{BODY}",
     "blank rows": CSV.replace("\n", "\n\n,,\n"),
     "trailing separators": CSV.replace("\n", ",,\n"),
@@ -137,6 +139,66 @@ def test_an_ambiguous_file_is_refused_and_the_option_settles_it(text, message, c
     with pytest.raises(ValueError, match=message):
         read(text)
     assert cure is None or len(read(text, **cure).frame) >= 12
+
+
+LONG = HEADER + "\n" + BODY * 12  # 361 lines, more than bica looks at to find the table
+DATED = csv(pd.concat([FRAME.set_axis(DAYS).iloc[:, :2]] * 12), index=True, index_label="day")
+WHOLE = "a;b\n" + "".join(f"{i * 7 % 11};{i * 5 % 13}\n" for i in range(360))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LONG + "1,2\n", "Line 362 has 2 cells"),
+        (LONG + "1,2,\n1,2\n", "Line 363 has 2 cells"),
+        (LONG + "1,2,3,4\n", "Line 362 has 4 cells"),
+        (with_line(2, "1,2,3,4"), "Line 2 has 4 cells"),
+        (LONG + "\n1,True,3\n", "Line 363 has 'True'"),
+        (LONG + '1,"1,2,3",3\n', "Line 362 has '1,2,3'"),
+        (LONG + "1,2\x005,3\n", "Line 362 has '2"),
+        (DATED + '"x,1,2\ny,3,4\n"z,5,6\n', "Line 362.*quotation mark"),
+        (WHOLE + "1.234;5\n", "group thousands"),
+        (WHOLE.replace(";", "\t") + "1,234\t5\n", "group thousands"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_what_pandas_would_take_in_silence_is_refused(text, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "more"),
+    [
+        (LONG, ",,\n"),
+        (LONG, "Source: a, b, c, d\n"),
+        (DATED, "TOTAL:,1,2\n"),
+        (DATED, "# paused,1,2\n"),
+        ("0,1,2\n" + BODY * 12, "0,1,2\n"),
+    ],
+    ids=lambda value: value[:8],
+)
+def test_a_line_that_is_not_data_is_skipped_far_below_the_head(text, more, read):
+    pd.testing.assert_frame_equal(read(text + more).frame, read(text).frame)
+
+
+def test_a_late_cell_settles_the_decimal_mark(read):
+    assert list(read(WHOLE + "1.234;2,5\n").frame.iloc[-1]) == [1234, 2.5]
+    assert list(read(WHOLE + "1.234;2.5\n").frame.iloc[-1]) == [1.234, 2.5]
+
+
+def test_labels_and_repeated_names_are_kept_as_written(read):
+    table = read(csv(FRAME.set_axis([*"aab"], axis=1).assign(dose=["none", "NA", "high"] * 10)))
+    assert list(table.frame) == ["a (0)", "a (1)", "b"]
+    assert list(table.frame.index[:3]) == ["none", "NA", "high"]
+
+
+@pytest.mark.parametrize(
+    "text", [LONG, DATED, WHOLE, LONG + "1,2,\n\n"], ids=["plain", "dated", "whole", "gap"]
+)
+def test_a_regular_file_goes_straight_to_pandas(text, read, monkeypatch):
+    monkeypatch.delattr("bica.data.layout.Grid._sifted")
+    assert len(read(text).frame) >= 360
 
 
 def test_missing_codes_match_however_the_number_is_written(read):

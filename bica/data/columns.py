@@ -33,8 +33,9 @@ class Choices:
     decimal: str | None = None
 
 
-def from_grid(grid: Grid, cells: pd.DataFrame, choices: Choices) -> tuple[pd.DataFrame, list[str]]:
+def from_grid(grid: Grid, transpose: bool, choices: Choices) -> tuple[pd.DataFrame, list[str]]:
     """Name the columns that pandas read, and settle those that it left as text."""
+    cells = grid.read(transpose, choices.decimal)
     given = [" ".join(name.split()) for name in grid.names or [""] * cells.shape[1]]
     names, notes = _unique_names([unicodedata.normalize("NFC", name) for name in given])
     empty = [place for place in cells if not given[place] and cells[place].isna().all()]
@@ -48,11 +49,10 @@ def from_grid(grid: Grid, cells: pd.DataFrame, choices: Choices) -> tuple[pd.Dat
     texts = {}
     for place in cells[[*labels, *channels]].select_dtypes(exclude="number"):
         cells[place] = column = cells[place].astype(str).mask(cells[place].isna(), "").str.strip()
-        first = column.head(SAMPLE_ROWS)
+        first = column.head(SAMPLE_ROWS)  # enough if, like dates, they all differ
         distinct = first if first.is_unique else column.unique()[:SAMPLE_ROWS]
-        if place in picked or not are_labels(
-            cell for cell in distinct if cell.lower() not in absent
-        ):
+        present = [cell for cell in distinct if cell.lower() not in absent]
+        if place in picked or not are_labels(present):
             texts[place] = column.tolist()
     evidence = [
         cell for place in channels for cell in texts.get(place, [row[place] for row in grid.sample])
@@ -64,7 +64,7 @@ def from_grid(grid: Grid, cells: pd.DataFrame, choices: Choices) -> tuple[pd.Dat
             cells[place] = numbers
         elif place not in labels:
             row = numbers.index(None)
-            is_first = row == 0 and grid.names is None
+            is_first = row == 0 and not grid.names
             raise ValueError(
                 f"{cells.index.name} {cells.index[row]} has '{text[row]}' in column "
                 f"'{names[place]}', where a number should be ({numbers.count(None):,} such in all)."
@@ -85,17 +85,13 @@ def from_frame(
     picked = find_columns(choices.columns, names) if find_labels else wanted
     notes, levels, channels = [], [], []
     for place in dict.fromkeys([*labels, *wanted]):
-        column = frame.iloc[:, place].rename(names[place])
+        name, column = names[place], frame.iloc[:, place]
         is_text = column.dtype.kind not in "biuf"
-        if place in labels or is_text or (place not in picked and _is_counter(column)):
-            is_whole = (
-                not is_text and column.abs().lt(2**53).all() and column.round().equals(column)
-            )
-            levels.append(column.astype(int) if is_whole else column)
+        if place in labels or is_text or (place not in picked and _is_counter(column, name)):
+            is_whole = not is_text and ((column.round() == column) & (abs(column) < 2**53)).all()
+            levels.append((column.astype(int) if is_whole else column).rename(name))
             kind = "dates or text" if is_text else "a counter, times or labels"
-            notes.append(
-                f"Column '{column.name}' holds {kind}, so it is the index and not a channel."
-            )
+            notes.append(f"Column '{name}' holds {kind}, so it is the index and not a channel.")
         else:
             channels.append(place)
     if not channels or frame.empty:
@@ -110,9 +106,8 @@ def from_frame(
     if codes:
         frame = frame.mask(frame.isin([code for code in codes if code is not None]))
     if gappy := [name for name, column in frame.items() if column.hasnans]:
-        notes.append(
-            f"Missing cells: {frame.isna().sum().sum():,}, in {counted(gappy, 'channel')}."
-        )
+        count = frame.isna().sum().sum()
+        notes.append(f"Missing cells: {count:,}, in {counted(gappy, 'channel')}.")
     return frame, notes
 
 
@@ -148,16 +143,18 @@ def _unique_names(given: list[str]) -> tuple[list[str], list[str]]:
     return names, [f"Added its position to each column named {listed(repeated)}."]
 
 
-def _is_counter(column: pd.Series) -> bool:
+def _is_counter(column: pd.Series, name: str) -> bool:
     """Whether numbers never turn back, and either move evenly or are named like a clock."""
-    values = column.to_numpy(float)
-    values = values[np.isfinite(values)]
+    known = column[np.isfinite(column)]
+    if not (known.is_monotonic_increasing or known.is_monotonic_decreasing):
+        return False
+    values = known.to_numpy(float)
     # Fewer than four values, or a column of mostly gaps, can rise evenly by chance.
     if len(values) < max(4, len(column) / 2) or values[0] == values[-1]:
         return False
-    steps = np.diff(values if values[0] < values[-1] else -values)
-    if steps.min() < 0 or CLOCK_NAME.fullmatch(column.name):
-        return bool(steps.min() >= 0)
+    if CLOCK_NAME.fullmatch(name):
+        return True
+    steps = np.abs(np.diff(values))
     # A counter stays one with a tenth of its steps lost, and with its last digits rounded.
     if steps.min() > 0 and np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() >= 0.9:
         return True

@@ -1,6 +1,7 @@
 """Reading a user's file, of any supported kind, as a table of channels."""
 
 import gzip
+import io
 import os
 import warnings
 import zlib
@@ -15,7 +16,7 @@ import pandas as pd
 
 from bica.data.cells import is_number
 from bica.data.columns import Choices, Keys, find_columns, from_frame, from_grid
-from bica.data.layout import HEAD_ROWS, Grid, Row, find_separator, rewound, split_rows
+from bica.data.layout import HEAD_ROWS, Grid
 from bica.data.limits import MIN_ROWS, require_memory
 from bica.data.tables import as_table, default_names
 from bica.data.wording import counted, listed
@@ -127,20 +128,11 @@ def read_table(
             frame, notes = from_frame(_read_npy(path, transpose), choices, find_labels=True)
             return FileTable(frame, tuple(notes))
         if name.endswith((".xlsx", ".xlsm")):
-            rows, notes = _read_workbook(path, sheet, skip_rows)
-            grid = Grid(rows, header)
-            frame, more = from_grid(grid, grid.read_sifted(rows, transpose, decimal), choices)
+            text, notes = _read_workbook(path, sheet)
+            frame, more = from_grid(Grid(text, "\t", header, skip_rows), transpose, choices)
             return FileTable(frame, (*notes, *more))
-        with _open_text(path, encoding) as file:
-            separator = separator or find_separator(file, skip_rows)
-            grid = Grid(
-                split_rows(rewound(file, skip_rows), separator, skip_rows), header, separator
-            )
-            cells = None if transpose else grid.read_regular(file, decimal)
-            if cells is None:
-                every_row = split_rows(rewound(file, skip_rows), separator, skip_rows)
-                cells = grid.read_sifted(every_row, transpose, decimal)
-        frame, notes = from_grid(grid, cells, choices)
+        with _open_text(path, encoding) as text:
+            frame, notes = from_grid(Grid(text, separator, header, skip_rows), transpose, choices)
         return FileTable(frame, tuple(notes))
     except (ValueError, LookupError, EOFError, zlib.error) as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
@@ -240,7 +232,8 @@ def _read_recording(path: Path, choices: Choices) -> FileTable:
     return FileTable(frame, (*notes, *more), float(info["sfreq"]), info)
 
 
-def _read_workbook(path: Path, sheet: str | None, skip_rows: int) -> tuple[list[Row], list[str]]:
+def _read_workbook(path: Path, sheet: str | None) -> tuple[IO[str], list[str]]:
+    """Give a worksheet as tab-separated text, with a line for each of its rows."""
     require_memory(30 * path.stat().st_size, "Reading it", "Save it as CSV.")
     with _parsing("an xlsx workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # styles that openpyxl does not know
@@ -254,9 +247,9 @@ def _read_workbook(path: Path, sheet: str | None, skip_rows: int) -> tuple[list[
         sheet = tables[0]
     if sheet not in book:
         raise ValueError(f"There is no sheet '{sheet}'. The sheets are {listed(book)}.")
-    rows = book[sheet].fillna("").map(str.strip).to_numpy().tolist()[skip_rows:]
-    notes = [f"Read the sheet '{sheet}'."] if len(book) > 1 else []
-    return list(enumerate(rows, skip_rows + 1)), notes
+    cells = book[sheet].replace(r"[\r\n]", " ", regex=True)
+    text = io.StringIO(cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n"))
+    return text, [f"Read the sheet '{sheet}'."] if len(book) > 1 else []
 
 
 def _holds_table(cells: pd.DataFrame) -> bool:
