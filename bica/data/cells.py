@@ -18,7 +18,7 @@ _NUMBER = {
     for mark, other in _OTHER_MARK.items()
 }
 _UNGROUPED = {mark: str.maketrans(mark, ".", _OTHER_MARK[mark] + _SPACING) for mark in ".,"}
-_PLAIN = str.maketrans("\N{MINUS SIGN}", "-", "$€£¥%")
+_PLAIN = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH FULL STOP}", "-.", "$€£¥%")
 # Such as <0.5, (12) or 3.2 mV. Symbols of units have up to four letters, as in mbar.
 _QUANTITY = re.compile(r"[<>~(']?\s*[-+]?\d+([.,]\d+)?(\s*[^\W\d_]{0,4}|\s?°\w?|\)|-)")
 

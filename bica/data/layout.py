@@ -100,10 +100,10 @@ class Grid:
     def _numbers_in(self, cells: list[str]) -> int:
         """Count a row's numbers, or give 0 if it is a title or names."""
         measured = self._measured(cells)
-        is_title = len(cells) != self.width and any(map(is_word, [cells[0], *measured]))
-        if is_title or self._is_comment(cells) or lead(measured) < 0:
-            return 0
-        return sum(map(is_number, measured))
+        count = sum(map(is_number, measured))
+        is_ragged = len(cells) != self.width and count < len(measured)
+        is_title = is_ragged and any(map(is_word, [cells[0], *measured]))
+        return 0 if is_title or self._is_comment(cells) or lead(measured) < 0 else count
 
     def _find_header(self, head: list[Row], header: bool | None, full: int) -> list[Row]:
         """Set the names, say what lies above the data, and return the rest of the head."""
@@ -213,7 +213,6 @@ class Grid:
             # While the mark is in doubt, fractions stay text so that the whole file can settle it.
             decimal=marks[0] if len(marks) == 1 else "\a",
             header=None,
-            skipinitialspace=True,
             keep_default_na=False,  # among labels, "NA" or "none" is a label
             na_values={place: [""] if lead(column) < 0 else _MISSING for place, column in columns},
             low_memory=not is_sifted,  # quicker, but warns if it leaves a column only partly text
@@ -228,9 +227,9 @@ class Grid:
         for place, column in cells.select_dtypes(exclude="number").astype(str).items():
             if not are_labels(row[place] for row in self.sample):
                 return False
-            # Cells that start with a digit are no totals or comments, so dates need no search.
+            # A total, a comment or a padded quotation starts with no digit, so dates are passed by.
             words = column[~column.between("0", ":")]
-            if place == 0 and words.str.fullmatch(f"{SUMMARY.pattern}|#.*", case=False).any():
+            if words.str.fullmatch(f"{SUMMARY.pattern}|[# \t].*", case=False).any():
                 return False
             if column.str.contains("\n", regex=False).any():  # perhaps from a stray quotation mark
                 return False
