@@ -13,7 +13,7 @@ import numpy as np
 from calibration_worlds import Setting
 from scipy import stats
 
-from bica.sampler.builtin import SCALAR_SETTINGS
+from bica.likelihood.prior import SCALAR_SETTINGS
 
 # An exact sampler fails each test about once in 5,000 runs, given up to 17 quantities.
 LARGEST_Z, LEAST_P = 4.5, 1e-5
@@ -124,15 +124,15 @@ def joint_test(world, samplers, replications, rng):
     """For each sampler, z-scores of the change in each quantity's place and spread when
     (parameters, data), drawn from their joint law, go through a few sweeps.
 
-    An exact sampler keeps that law, whether it mixes well or not. The mass matrix and the pace
+    An exact sampler keeps that law, whether it mixes well or not. The mass matrix and the tuning
     come from one warm-up on a fixed table.
     """
     reference = world.chain(None, rng, 150)
-    pace = reference.pace._replace(steps=reference.pace.steps * [0.7, 1])
+    tuning = reference.tuning._replace(step_sizes=reference.tuning.step_sizes * [0.7, 1])
     before, after = [], {sampler: [] for sampler in samplers}
     for draw in world.draws(replications, rng):
         chain, seed = world.chain(draw, rng, 0), rng.integers(2**63)
-        chain.mass, chain.pace = reference.mass, pace
+        chain.mass, chain.tuning = reference.mass, tuning
         before.append(world.quantities(draw))
         for sampler in samplers:
             after[sampler] += walk(world, chain, sampler, draw, seed, 1, _JOINT_SWEEPS)

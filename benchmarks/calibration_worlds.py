@@ -8,16 +8,16 @@ import numpy as np
 import pymc as pm
 
 from bica.autoregression import stretches
-from bica.model.graph import Table
+from bica.likelihood.noisy.rows import update_cross
+from bica.likelihood.noisy.target import raw_parameters
+from bica.model.graph import FittedRows
 from bica.model.memory import RowOrder
-from bica.model.pilot import Pilot
 from bica.model.settings import Hyperparameters
 from bica.pilot.build import recorded_model
 from bica.pilot.constants import exact_constants
 from bica.pilot.findings import Findings
-from bica.sampler.rows import update_cross
-from bica.sampler.runner import new_chain, read_model
-from bica.sampler.target import raw_parameters
+from bica.pilot.start import Pilot
+from bica.sampler.run import new_chain, read_model
 
 ROWS = 20
 # The last block is in two stretches, out of order, and fills more than one tile.
@@ -35,10 +35,10 @@ HYPER = Hyperparameters(
 LARGE = {
     "bica.sampler.adaptation._LARGE": 0,
     "bica.sampler.adaptation._MOST_FOR_LEAPFROG": 0,
-    "bica.sampler.curvature.LARGEST_DENSE": 0,
-    "bica.sampler.exact_chain.LARGEST_DENSE": 0,
+    "bica.sampler.noisy.curvature.LARGEST_DENSE": 0,
+    "bica.sampler.exact.chain.LARGEST_DENSE": 0,
 }
-STILL = {"bica.sampler.chain._NEGLIGIBLE_COUPLING": np.inf}
+STILL = {"bica.sampler.noisy.chain._NEGLIGIBLE_COUPLING": np.inf}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class World:
         self.missing = rng.random(values.shape) < setting.missing
         self.missing[self.missing.all(axis=1), 0] = False
         self.block = BLOCKS * setting.blocks
-        table = Table(values, values, np.arange(ROWS), range(n), self.block)
+        table = FittedRows(values, values, np.arange(ROWS), range(n), self.block)
         self.order = RowOrder(
             np.cumsum(np.diff(self.block, prepend=0) != 0), self.block, setting.lags
         )
@@ -164,7 +164,7 @@ class NoisyWorld(World):
         update_cross(rows)
         chain._fit_cells(chain.position)  # the proposals stay those of the chain's own position
         core, hyper = [draw[v.name] for v in problem.core], self._hyperparameters(draw)
-        chain.position = problem.position(core, hyper, chain.target.softness)
+        chain.position = problem.position(core, hyper, chain.target.wall_width)
         self._draw_roots(chain, draw, rng)
 
         rows.tiles[:, -2:] = 0

@@ -29,7 +29,7 @@ from threadpoolctl import threadpool_limits
 
 import bica
 from bica.data.readers import read_table
-from bica.posterior.align import align
+from bica.posterior.labels import align
 from bica.report import write_report
 
 SEED = 8128

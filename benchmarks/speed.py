@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import bica
 from bica.posterior.containers import az
-from bica.sampler.runner import new_chain, read_model
+from bica.sampler.run import new_chain, read_model
 
 SEED = 2027
 
@@ -150,10 +150,10 @@ def scaling():
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             start = time.process_time()
-            leaps = chain.sweep(40).statistics[:, 5].mean()
+            n_steps = chain.sweep(40).statistics[:, 5].mean()
             seconds = (time.process_time() - start) / 40
         print(
-            f"{rows:7} rows: {1e3 * seconds:.2f} ms a sweep of {leaps:.0f} leaps, "
+            f"{rows:7} rows: {1e3 * seconds:.2f} ms a sweep of {n_steps:.0f} n_steps, "
             f"{peak / 1e6:.1f} MB"
         )
     for label, data in [

@@ -5,12 +5,12 @@ opening rows: they have no full past, and so no innovation. A span is the rest o
 Series are arrays of (series, rows), and filters of (series, lags).
 """
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.linalg import toeplitz
 
+from bica.arguments import check_count
 from bica.matrices import Floats, Integers, add_term, entry_point, kernel
 
 MOST_LAGS = 100
@@ -242,12 +242,9 @@ def alike(gaussian: np.ndarray, distances: Floats) -> np.ndarray:
 
 def check_lags(lags: Any, runs: Integers) -> None:
     """Refuse anything but "auto" or a count that leaves most rows their innovations."""
-    if isinstance(lags, str) and lags == "auto":
+    check_count("lags", lags, 0, MOST_LAGS, also=["auto"])
+    if lags == "auto":
         return
-    if isinstance(lags, bool) or not isinstance(lags, Integral) or not 0 <= int(lags) <= MOST_LAGS:
-        raise ValueError(
-            f"lags must be 'auto' or a whole number from 0 to {MOST_LAGS}, not {lags!r}."
-        )
     left, rows = len(rows_in(spans_of(runs, int(lags)))), runs[-1, 1]
     if left < max(rows / 2, 3 * int(lags)):
         raise ValueError(

@@ -2,12 +2,13 @@
 
 import warnings
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from bica.arguments import check_choice, check_count
 from bica.base import ICAEstimator
 from bica.data.blocks import block_labels
 from bica.data.wording import listed
@@ -34,15 +35,13 @@ class _Method:
     lags: int = LAGS
 
     def __post_init__(self) -> None:
-        if self.name not in METHODS:
-            raise ValueError(f"method must be one of {[*METHODS]}, not {self.name!r}.")
+        check_choice("method", self.name, METHODS)
+        check_count("lags", self.lags, most=2000)
         if not (isinstance(self.gamma, Real) and 0 <= self.gamma <= 2):
             raise ValueError(f"gamma must be a number from 0 to 2, not {self.gamma!r}.")
         width = 1.0 if self.bandwidth is None else self.bandwidth
         if not (isinstance(width, Real) and 0 < width < np.inf):
             raise ValueError(f"bandwidth must be None or a positive number, not {width!r}.")
-        if not (isinstance(self.lags, Integral) and 1 <= self.lags <= 2000):
-            raise ValueError(f"lags must be a whole number from 1 to 2000, not {self.lags!r}.")
 
     def unmix(self, white: np.ndarray, labels: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The unmixing of whitened rows, for sources of unit variance."""

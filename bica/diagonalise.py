@@ -1,15 +1,16 @@
 """Joint diagonalisation: one matrix A with C_l close to A diag(powers_l) A' for every l."""
 
 import warnings
-from collections import deque
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from bica.arguments import check_choice
+from bica.lbfgs import LBFGS, solve_pairs
+
 MAX_STEPS = 1000
-MEMORY = 10
-LONGEST_STEP = 0.5
 TOLERANCE = 1e-10  # on the fall in the loss that a step promises
 
 
@@ -74,8 +75,7 @@ def joint_diagonalise(
     ndarray of shape (m, m)
         A, with columns of unit length in no particular order.
     """
-    if criterion not in CRITERIA:
-        raise ValueError(f"criterion must be one of {[*CRITERIA]}, not {criterion!r}.")
+    check_choice("criterion", criterion, CRITERIA)
     weights = np.ones(len(matrices)) if weights is None else np.asarray(weights, dtype=float)
     weights = weights / weights.sum()
     matrices = matrices / np.sqrt(weights @ (matrices**2).mean(axis=(1, 2)))
@@ -83,9 +83,9 @@ def joint_diagonalise(
 
     mixing = _start(matrices, weights)
     misfit = measure(mixing, matrices, weights)
-    history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
+    lbfgs = LBFGS()
     for _ in range(MAX_STEPS):
-        step = _quasi_newton_step(misfit, history)
+        step = _step(misfit, lbfgs)
         while (promised := np.vdot(step, misfit.descent)) > TOLERANCE:
             trial = mixing + mixing @ step
             trial /= np.linalg.norm(trial, axis=0)
@@ -94,12 +94,11 @@ def joint_diagonalise(
                 break
             step /= 2
         else:
-            if not history:
+            if not lbfgs.history:
                 return mixing
-            history.clear()
+            lbfgs.history.clear()
             continue
-        if np.vdot(step, change := misfit.descent - found.descent) > 0:
-            history.append((step, change))
+        lbfgs.remember(step, misfit.descent - found.descent)
         mixing, misfit = trial, found
     warnings.warn(
         f"Joint diagonalisation did not settle in {MAX_STEPS} steps, so some sources are poorly "
@@ -119,19 +118,9 @@ def _start(matrices: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(leading.reshape(m, m))[1]
 
 
-def _quasi_newton_step(
-    misfit: _Misfit, history: deque[tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """L-BFGS over past (step, change of gradient) pairs, around each source pair's 2 x 2 system."""
-    _, descent, own, cross = misfit
-    shares = []
-    for moved, change in reversed(history):
-        shares.append(np.vdot(moved, descent) / np.vdot(moved, change))
-        descent = descent - shares[-1] * change
-    own = own * (1 + 1e-6) + 1e-12  # the system is singular for sources that nothing tells apart
-    step = (own.T * descent - cross * descent.T) / (own * own.T - cross**2)
-    for (moved, change), share in zip(history, reversed(shares), strict=True):
-        step += (share - np.vdot(change, step) / np.vdot(moved, change)) * moved
+def _step(misfit: _Misfit, lbfgs: LBFGS) -> np.ndarray:
+    own = misfit.own * (1 + 1e-6) + 1e-12  # a pair that nothing tells apart has a singular system
+    step = lbfgs.step(-misfit.descent, partial(solve_pairs, own, misfit.cross))
     np.fill_diagonal(step, 0.0)
-    # Shortening a pair's two entries together keeps the plain Newton step downhill.
-    return step / np.maximum(1.0, np.hypot(step, step.T) / LONGEST_STEP)
+    # Shortening a pair's two entries together, to at most 1/2, keeps the Newton step downhill.
+    return step / np.maximum(1.0, 2 * np.hypot(step, step.T))

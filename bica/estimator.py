@@ -18,15 +18,15 @@ from bica.data.tables import epoch_numbers
 from bica.data.wording import listed
 from bica.model.settings import Hyperparameters
 from bica.pilot.findings import Findings
-from bica.posterior.blocks import Rows
+from bica.posterior.blocks import GivenRows
 from bica.posterior.checks import Checks
 from bica.posterior.containers import fitted_rows, to_arviz, to_groups
-from bica.posterior.convergence import Convergence, assess
 from bica.posterior.exact import ExactPosterior
-from bica.posterior.noisy import NoisyPosterior
+from bica.posterior.noisy.fit import NoisyPosterior
 from bica.posterior.storage import read_fit, write_fit
-from bica.posterior.summary import Summary, summarise
-from bica.posterior.verdicts import channel_units, unshrinking
+from bica.summary import Summary, summarise
+from bica.trust.convergence import Convergence, assess
+from bica.trust.verdicts import channel_units, unshrinking
 
 _MOST_LOG_LIKELIHOOD_WORK = 50_000_000  # draws times rows times sources
 _USER_PRIOR = "user"  # what a saved fit records in place of a function
@@ -222,16 +222,18 @@ class BICA(ICAEstimator):
         check_is_fitted(self, "idata_")
         return np.searchsorted(self.data_.rows, fitted_rows(to_groups(self.idata_)))
 
-    def _fitted(self) -> Rows:
+    def _fitted(self) -> GivenRows:
         kept, data = self._fitted_rows, self.data_
         block = self._row_blocks[kept]
-        return Rows(data.values[kept], block, stretches(data.rows[kept], data.epochs[kept], block))
+        return GivenRows(
+            data.values[kept], block, stretches(data.rows[kept], data.epochs[kept], block)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_model": None, "_checks": None} if "_model" in state else state
 
-    def _given(self, X: Any, blocks: Any) -> Rows:
+    def _given(self, X: Any, blocks: Any) -> GivenRows:
         """The fitted channels of X. Rows that were set aside, or are marked bad, stand alone."""
         table = self._new_table(X, allow_missing=True)
         values = table.values[:, self.kept_channels_]
@@ -247,7 +249,7 @@ class BICA(ICAEstimator):
         epochs = epoch_numbers(self.index_ if own else table.index)
         # An empty row has no block in the fit, but its neighbours still say what it held.
         around = block[np.maximum.accumulate(rows * (block >= 0))]
-        return Rows(values, block, stretches(rows, epochs, around, np.where(bad, rows, -1)))
+        return GivenRows(values, block, stretches(rows, epochs, around, np.where(bad, rows, -1)))
 
     def _block_numbers(self, rows: int, labels: Any) -> np.ndarray:
         """Each row's block, or -1 where it is not known."""

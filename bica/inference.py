@@ -17,14 +17,14 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from bica.data.limits import require_memory
+from bica.likelihood.problem import Problem
 from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
 from bica.posterior.containers import to_arviz
-from bica.posterior.convergence import Convergence, assess, first_round
-from bica.posterior.verdicts import source_doubts
 from bica.sampler.adaptation import MOST_RETUNES, default_tune
 from bica.sampler.hmc import STATISTICS
-from bica.sampler.problem import Problem
-from bica.sampler.runner import Runner, read_model
+from bica.sampler.run import Runner, read_model
+from bica.trust.convergence import Convergence, assess, first_round
+from bica.trust.verdicts import source_doubts
 
 
 def sample(

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, signal, stats
 
 from bica import autoregression as ar
-from bica.model.prediction import MissingCells, Predictor, filtered_log_densities
+from bica.gaps.across_rows import MissingCells, Predictor, filtered_log_densities
 
 LENGTHS, SEEDS = st.lists(st.integers(1, 14), min_size=1, max_size=4), st.integers(0, 1000)
 

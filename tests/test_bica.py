@@ -21,7 +21,7 @@ from template_prior import template_prior
 import bica
 from bica.pilot.build import model_data
 from bica.posterior.containers import az, to_groups
-from bica.sampler.runner import Runner
+from bica.sampler.run import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 QUIET = dict(random_state=0, progressbar=False)

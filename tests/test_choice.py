@@ -6,7 +6,7 @@ from memory import MIXING, autoregressive, sinusoids
 from scipy.signal import lfilter
 
 import bica
-from bica.sampler.runner import new_chain, read_model
+from bica.sampler.run import new_chain, read_model
 from bica.studies.metrics import matched
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -169,6 +169,6 @@ def test_chains_start_with_sources_of_unit_variance():
     X = large_sparse_source()
     problem = read_model(bica.build_model(X, random_state=0))
     chain = new_chain(problem, np.random.default_rng(0), 0)
-    A = problem.parameters(chain.sweep(1, chain.pace._replace(duration=0.0)).draws[0])["A"]
+    A = problem.parameters(chain.sweep(1, chain.tuning._replace(path_length=0.0)).draws[0])["A"]
     assert np.abs(problem.target.frame[1]).max() > 0.1
     np.testing.assert_allclose((X @ np.linalg.inv(A)).std(axis=0), 1, atol=1e-3)

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 
 from bica.pilot.findings import Findings
-from bica.posterior.convergence import assess
+from bica.trust.convergence import assess
 
 FINDINGS = vars(Findings(repeatability=8 * [1.0]))
 

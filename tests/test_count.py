@@ -6,9 +6,9 @@ from scipy.signal import sawtooth
 
 import bica
 from bica.data.screening import screen
-from bica.model.count import source_evidence
-from bica.model.factors import fit_factors
-from bica.model.pilot import PilotFitter
+from bica.pilot.count import source_evidence
+from bica.pilot.factors import fit_factors
+from bica.pilot.start import PilotFitter
 
 SEEDS = range(3)
 

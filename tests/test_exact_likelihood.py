@@ -6,7 +6,7 @@ import pytest
 from calibration_worlds import Setting
 from memory_cases import model_of
 
-from bica.sampler.runner import new_chain, read_model
+from bica.sampler.run import new_chain, read_model
 from bica.sampler.step import unconstrainer
 
 
@@ -45,14 +45,14 @@ def chain(request):
 
 def parameters_at(chain, position):
     chain.position = position.copy()
-    return chain.problem.parameters(chain.sweep(1, chain.pace._replace(most_leaps=0)).draws[0])
+    return chain.problem.parameters(chain.sweep(1, chain.tuning._replace(max_steps=0)).draws[0])
 
 
 def log_totals(chain, position):
     """The log of each source's total of g: the coordinate that its roots have beyond theta."""
     squares, densities = position[chain.problem.index["r"]] ** 2, chain.target.densities
     power = 0.5 / densities.concentration - 1
-    return np.log((squares * (squares / (squares + densities.knee**2)) ** power).sum(axis=1))
+    return np.log((squares * (squares / (squares + densities.least_root**2)) ** power).sum(axis=1))
 
 
 def log_jacobian(chain, position):

@@ -10,12 +10,12 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bica
+from bica.likelihood.added import compile_prior
+from bica.likelihood.noisy.problem import NoisyProblem
+from bica.likelihood.noisy.tiles import no_rows
 from bica.model.lu import lu_logp
-from bica.sampler.chain import NoisyChain
-from bica.sampler.moves import evaluate_batch
-from bica.sampler.noisy_problem import NoisyProblem
-from bica.sampler.prior import compile_prior
-from bica.sampler.tiles import no_rows
+from bica.sampler.noisy.chain import NoisyChain
+from bica.sampler.noisy.moves import evaluate_batch
 
 SETTINGS = {
     "square": (dict(case="oblique"), {"noise": "shared"}),
@@ -38,8 +38,8 @@ def warmed_chain(name, rows=60, **options):
 
 
 def parameters_here(chain):
-    """The model's variables at the chain's position: a sweep of no leaps moves only u."""
-    draw = chain.sweep(1, chain.pace._replace(most_leaps=0)).draws[0]
+    """The model's variables at the chain's position: a sweep of no n_steps moves only u."""
+    draw = chain.sweep(1, chain.tuning._replace(max_steps=0)).draws[0]
     parameters = chain.problem.parameters(draw)
     return parameters | chain.problem.derived(parameters)
 
@@ -103,7 +103,7 @@ def test_tables_change_the_log_likelihood_by_little(case):
         chain.position = position
         position[chain.problem.index["s"]] = 1e-9
         if at == 5:
-            chain.problem.set_smoothing(position, 1e-8, chain.target.softness)
+            chain.problem.set_smoothing(position, 1e-8, chain.target.wall_width)
         drawn = parameters_here(chain)
         chain.rows.tiles[:, -2:] = 0
         value = chain.evaluate()[0] - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()

@@ -10,11 +10,11 @@ from scipy import stats
 from troubles import TROUBLES
 
 import bica
-from bica.model.gaps import gaussian_completion
+from bica.gaps.within_rows import gaussian_completion
 from bica.model.mixtures import place_knots
-from bica.model.serial import inflation, is_serial
 from bica.model.settings import Hyperparameters
-from bica.posterior.align import align
+from bica.pilot.serial import inflation, is_serial
+from bica.posterior.labels import align
 from bica.studies.metrics import matched
 from bica.studies.nonstationary import simulate_blocks
 from bica.studies.series import autoregressive

@@ -27,7 +27,9 @@ def error(mixture):
 def test_the_gradient_is_the_losss(lags):
     white = whiten(simulate("II(b)", random_state=0).X, 3)[0]
     rng, runs = np.random.default_rng(0), np.array([[0, 300], [300, white.shape[1]]])
-    series = solver.Series(white, ar.spans_of(runs, lags), ar.lagged_covariances(white, runs, lags))
+    series = solver.WhiteSeries(
+        white, ar.spans_of(runs, lags), ar.lagged_covariances(white, runs, lags)
+    )
 
     def unit_rows(matrix):
         return matrix / np.linalg.norm(matrix, axis=1, keepdims=True)

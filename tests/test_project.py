@@ -13,7 +13,7 @@ import pytest
 from memory_fits import record
 
 import bica
-from bica.sampler.runner import Runner
+from bica.sampler.run import Runner
 
 matplotlib.use("agg")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -29,14 +29,15 @@ MODULES = {
     for path in ROOT.glob("bica/**/*.py")
 }
 LAYERS = [
-    {"matrices", "compiling"},
-    {"densities", "data", "autoregression"},
+    {"matrices", "compiling", "arguments", "lbfgs"},
+    {"densities", "data", "autoregression", "gaps"},
     {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
     {"model"},
     {"pilot", "likelihood"},
     {"sampler"},
     {"posterior"},
-    {"inference"},
+    {"trust"},
+    {"inference", "summary"},
     {"estimator"},
     {"cli", "report", "plots", "mne_export", "studies", "__main__", "__init__"},
 ]

@@ -61,8 +61,13 @@ def test_the_verdict_comes_first_and_the_diagnostics_are_there(page):
         (False, [False, False], "No source is identified", "doubtful"),
     ],
 )
-def test_the_headline_follows_the_verdicts(converged, identified, words, tone):
+def test_the_headline_follows_the_verdicts(
+    converged, identified, words, tone, monkeypatch, tmp_path
+):
     fit = copy.copy(small_fit())
     fit.converged_, fit.identified_ = converged, np.array(identified)
-    opening, headline, *_ = report._verdict(fit, fit.summary())
-    assert tone in opening and words in headline
+    monkeypatch.setattr(report, "_image", lambda fit, name: {})
+    report.write_report(fit, tmp_path / "fit.html")
+    page = Page((tmp_path / "fit.html").read_text(encoding="utf-8"))
+    assert ("section", {"id": "verdict", "class": tone}) in page.tags
+    assert any(words in text for text in page.texts)

@@ -1,11 +1,11 @@
 """Which block each row belongs to."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bica.arguments import check_count
 from bica.data.wording import listed
 
 
@@ -62,11 +62,9 @@ def block_labels(
 
 
 def _from_count(count: Any, rows: int, min_rows: int) -> tuple[np.ndarray, list[int]]:
-    if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
-        raise ValueError(
-            f"blocks must be a whole number from 1 up, not {count!r}. "
-            "Labels for the rows go to fit(X, blocks=labels)."
-        )
+    if np.ndim(count):
+        raise ValueError("blocks must be a count here. Labels go to fit(X, blocks=labels).")
+    check_count("blocks", count)
     if rows // int(count) < min_rows:
         raise ValueError(
             f"{rows:,} usable rows cannot fill {count:,} blocks of at least {min_rows} rows. "

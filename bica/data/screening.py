@@ -1,11 +1,11 @@
 """The one place where every estimator's input is checked."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bica.arguments import check_count
 from bica.data.limits import MAX_SOURCES, check_shape, require_memory, rows_needed
 from bica.data.rank import Dependence, chunks, find_dependences, spread_sample
 from bica.data.screened import Screened
@@ -37,11 +37,7 @@ def screen(
     ValueError
         If the table cannot be fitted, naming the cause and the cure.
     """
-    is_count = isinstance(n_components, Integral) and not isinstance(n_components, bool)
-    if not (int(n_components or 0) >= 1 if is_count else n_components in (None, "auto")):
-        raise ValueError(
-            f"n_components must be a whole number from 1 up, None or 'auto', not {n_components!r}."
-        )
+    check_count("n_components", n_components, also=(None, "auto"))
     table = as_table(X)
     check_shape(*table.values.shape)
     require_memory(1.2 * table.values.nbytes, "Checking the data", "Use fewer rows or channels.")

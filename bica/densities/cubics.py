@@ -18,13 +18,15 @@ from bica.matrices import Floats, Singles, add_term, inline_kernel, kernel
 
 single = np.float32
 MANTISSA_BITS = 23
+# A key this large is 2^20 cores from the origin: only a diverging trajectory gets there.
+LARGEST_KEY = 20 << MANTISSA_BITS
 _BITS_OF_ONE = 0x3F800000
 _REFERENCE_ROWS, _FRACTION = 5000, 1 / 3  # the nodes' spacing in kernel widths, at that many rows
 _GAP_SHARE = 1 / 3  # of a knot's gap, that stands in for its kernel's width without smoothing
 _SAME_PLACE = 0.2  # knots within this many widths count as one, so that the table stays short
 
 
-class Table(NamedTuple):
+class CubicTable(NamedTuple):
     first_bin: int
     nodes: Singles
     slopes: Singles  # of the log density, at the nodes
@@ -84,21 +86,36 @@ def table_key(value: np.float32, inverse_core: np.float32) -> np.int32:
 
 
 @kernel
+def key_range(values: Any, inverse_core: np.float32) -> tuple[int, int]:
+    """The least and greatest key among the values and zero."""
+    lowest, highest = np.int32(0), np.int32(0)
+    for t in range(len(values)):
+        key = table_key(single(values[t]), inverse_core)
+        lowest, highest = min(lowest, key), max(highest, key)
+    return np.int64(lowest), np.int64(highest)
+
+
+@kernel
+def table_nodes(first_bin: int, count: int, core: float, shift: int) -> Singles:
+    nodes = np.empty(count, single)
+    for i in range(count):
+        index = first_bin + i
+        level = _reinterpret(np.int32((abs(index) << shift) + _BITS_OF_ONE))  # type: ignore[call-arg, var-annotated]
+        nodes[i] = math.copysign((level - 1.0) * core, index)
+    return nodes
+
+
+@kernel
 def build_table(
     mixture: Floats, blur: float, first_bin: int, bins: int, core: float, shift: int
-) -> Table:
+) -> CubicTable:
     """Tabulate log(sqrt(2 pi) density) by Hermite cubics.
 
     `mixture` has the rows (log weight, mean, variance), and `blur` is added to each variance.
     """
     log_weights, means, variances = mixture[0], mixture[1], mixture[2]
     count = (bins + 8) // 8 * 8  # whole vectors
-    nodes = np.empty(count, single)
-    for i in range(count):
-        index = first_bin + i
-        level = _reinterpret(np.int32((abs(index) << shift) + _BITS_OF_ONE))  # type: ignore[call-arg, var-annotated]
-        nodes[i] = math.copysign((level - 1.0) * core, index)
-
+    nodes = table_nodes(first_bin, count, core, shift)
     shares = np.empty((len(means), count), single)
     peaks = np.empty(count, single)
     totals = np.empty(count, single)
@@ -135,7 +152,7 @@ def build_table(
         bend, twist = 3 * rise - 2 * left - right, left + right - 2 * rise
         cubics[i, 0], cubics[i, 1], cubics[i, 2], cubics[i, 3] = peaks[i], left, bend, twist
         cubics[i, 4], cubics[i, 5], cubics[i, 6] = slopes[i], 2 * bend / width, 3 * twist / width
-    return Table(first_bin, nodes, slopes, shares, cubics, np.zeros((bins, 4)))
+    return CubicTable(first_bin, nodes, slopes, shares, cubics, np.zeros((bins, 4)))
 
 
 @intrinsic
@@ -164,7 +181,7 @@ def look_up(cubics: Singles, moments: Floats, at: int, t: np.float32) -> tuple[A
 
 
 @kernel
-def table_gradient(table: Table, mixture: Floats, blur: float, gradient: Floats) -> float:
+def table_gradient(table: CubicTable, mixture: Floats, blur: float, gradient: Floats) -> float:
     """Write the gradient in `mixture` of the sum of the look-ups so far, and return that sum."""
     means, variances, moments = mixture[1], mixture[2], table.moments
     nodes, slopes, shares = table.nodes, table.slopes, table.shares

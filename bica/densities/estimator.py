@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from bica.arguments import check_choice, check_count, check_probability
 from bica.densities.em import bin_linearly, constrained_weights
 from bica.densities.kernels import KERNELS, KernelMixture, kernel_expectations, kernel_matrix
 from bica.densities.knots import even_knots, knot_counts, nested_knots, smooth_asinh_knots
@@ -154,8 +155,11 @@ class MixtureDensity(DensityMixin, BaseEstimator):
         return self._mixture
 
     def _check_settings(self) -> None:
-        def is_count(value: Any) -> bool:
-            return isinstance(value, Integral) and int(value) >= 2
+        check_count("n_knots", self.n_knots, 2, also=("average", "aic", "test"))
+        check_count("min_knots", self.min_knots, 2)
+        check_choice("kernel", self.kernel, KERNELS)
+        check_choice("grid", self.grid, ["auto", *_GRIDS])
+        check_probability("alpha", self.alpha)
 
         def is_above(value: Any, least: float) -> bool:
             return isinstance(value, Real) and least < float(value) < np.inf
@@ -164,10 +168,6 @@ class MixtureDensity(DensityMixin, BaseEstimator):
             return np.shape(pair) == (2,) and callable(pair[0]) and is_above(pair[1], -np.inf)
 
         rules = {
-            "n_knots": (
-                is_count(self.n_knots) or self.n_knots in ("average", "aic", "test"),
-                "'average', 'aic', 'test' or a whole number from 2 up",
-            ),
             "mean": (
                 is_above(self.mean, -np.inf) or self.mean in ("sample", None),
                 "a number, 'sample' or None",
@@ -177,10 +177,6 @@ class MixtureDensity(DensityMixin, BaseEstimator):
                 "a positive number, 'sample' or None",
             ),
             "moments": (all(map(is_moment, self.moments or ())), "a list of (function, number)"),
-            "kernel": (self.kernel in KERNELS, f"one of {[*KERNELS]}"),
-            "grid": (self.grid in ("auto", *_GRIDS), f"one of {['auto', *_GRIDS]}"),
-            "min_knots": (is_count(self.min_knots), "a whole number from 2 up"),
-            "alpha": (is_above(self.alpha, 0) and self.alpha < 1, "between 0 and 1"),
         }
         for name, (valid, wanted) in rules.items():
             if not valid:

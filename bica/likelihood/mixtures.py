@@ -14,7 +14,7 @@ class Densities(NamedTuple):
     knots: Floats
     kernel_variances: Floats
     concentration: float
-    knee: float  # r below which a weight is too small for the data to see
+    least_root: float  # r below which a weight is too small for the data to see
     radial_precision: float
     shares: Floats  # of the rows, by block
 
@@ -29,9 +29,9 @@ class Mixtures(NamedTuple):
 
 @kernel
 def dirichlet_weights(r: Floats, densities: Densities, gradient: Floats) -> tuple[float, Floats]:
-    """Weights theta = g / sum(g), for g = r^2 (r^2 / (r^2 + knee^2))^power.
+    """Weights theta = g / sum(g), for g = r^2 (r^2 / (r^2 + least_root^2))^power.
 
-    Above the knee g is r^2, in which the likelihood's curvature is the same for every weight.
+    Above the least_root g is r^2, in which the likelihood's curvature is the same for every weight.
     Below it g is r^(1 / alpha), in which a sparse Dirichlet is flat. The total of g is
     independent of theta, so its law is free, and it is held near 1.
 
@@ -39,7 +39,7 @@ def dirichlet_weights(r: Floats, densities: Densities, gradient: Floats) -> tupl
     as (3, source, knot).
     """
     m, K = densities.knots.shape
-    alpha, knee = densities.concentration, densities.knee * densities.knee
+    alpha, least_root = densities.concentration, densities.least_root * densities.least_root
     power = 0.5 / alpha - 1
     result = np.empty((3, m, K))
     value = 0.0
@@ -47,13 +47,16 @@ def dirichlet_weights(r: Floats, densities: Densities, gradient: Floats) -> tupl
         total = 0.0
         for k in range(K):
             root = r[j * K + k]
-            log_padded, below = math.log(root * root + knee), knee / (root * root + knee)
+            log_padded, below = (
+                math.log(root * root + least_root),
+                least_root / (root * root + least_root),
+            )
             result[1, j, k] = (1 + power) * math.log(root * root) - power * log_padded
             result[0, j, k] = math.exp(result[1, j, k])
             result[2, j, k] = 2 * (1 + power * below) / root
             total += result[0, j, k]
             value += math.log(1 + power * below) - alpha * power * log_padded
-            slope = -2 * power * root / (root * root + knee)
+            slope = -2 * power * root / (root * root + least_root)
             gradient[j * K + k] = slope * (alpha + below / (1 + power * below))
         log_total = math.log(total)
         pull = densities.radial_precision * log_total

@@ -1,15 +1,16 @@
 """MICA as a scikit-learn estimator."""
 
 import warnings
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bica import autoregression as ar
+from bica.arguments import check_count
 from bica.base import ICAEstimator
-from bica.densities.table import LEAST_GAIN, TabulatedDensity
+from bica.densities.gaussianity import looks_gaussian, shape_gains
+from bica.densities.table import TabulatedDensity
 from bica.mica.fit import MAX_ITER, RESTARTS, ROUGH, Separator
 
 
@@ -100,10 +101,9 @@ class MICA(ICAEstimator):
         self.densities_ = [density.mixture for density in fitted]
         if not self.converged_:
             self._warn_unconverged()
-        gaussian_cost = (1 + np.log(2 * np.pi)) / 2
-        gains = z.shape[1] * (gaussian_cost - np.array([d.cost for d in fitted]))
+        gaussian = looks_gaussian(shape_gains(fitted, z.shape[1]))
         spectra = ar.own_autocovariances(sources, runs, self.lags_)
-        self._warn_if_gaussian(gains < LEAST_GAIN, ar.spectral_distances(spectra, z.shape[1]))
+        self._warn_if_gaussian(gaussian, ar.spectral_distances(spectra, z.shape[1]))
         return self
 
     def _check_settings(self) -> None:
@@ -112,10 +112,8 @@ class MICA(ICAEstimator):
                 f"MICA needs n_components to be a count or None, not {self.n_components!r}. "
                 "BICA(n_components='auto') can choose the count."
             )
-        for name, least in [("restarts", 0), ("max_iter", 1)]:
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        check_count("restarts", self.restarts, 0)
+        check_count("max_iter", self.max_iter)
 
     def _warn_unconverged(self) -> None:
         advice = "Raise max_iter, or ask" if self.n_iter_ == self.max_iter else "Ask"

@@ -8,7 +8,7 @@ from bica import autoregression as ar
 from bica.densities.table import TabulatedDensity
 from bica.identify import identifying_order
 from bica.mica.search import find_start, fixed_point, random_rotation
-from bica.mica.solver import Series, maximise_likelihood
+from bica.mica.solver import WhiteSeries, maximise_likelihood
 
 RESTARTS = 2
 MAX_ITER = 1000
@@ -88,11 +88,11 @@ class Separator:
             if (exact := ar.predictable_directions(white, covariances, spans)).size:
                 white = white + exact @ ar.guard_noise(exact.shape[1], white.shape[1])
                 covariances = ar.lagged_covariances(white, self.runs, lags)
-            series = Series(white.astype(np.float32), spans, covariances)
+            series = WhiteSeries(white.astype(np.float32), spans, covariances)
             firsts = [first, *(random_rotation(m, rng) for _ in range(restarts))]
             starts = [_start_with_memory(series, rotation, rng) for rotation in firsts]
         else:
-            series = Series(self.white, spans, covariances)
+            series = WhiteSeries(self.white, spans, covariances)
             starts = [find_start(self.white, first, rng, restarts)]
         climbs = [maximise_likelihood(series, start, max_iter, tolerance) for start in starts]
         if len(climbs) > 1:
@@ -106,7 +106,9 @@ class Separator:
         )
 
 
-def _start_with_memory(series: Series, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _start_with_memory(
+    series: WhiteSeries, first: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """The better of two searches for non-Gaussian directions: in the rows and in their innovations.
 
     One filter for all the series leaves their mixing as it is, and brings out the shapes of the

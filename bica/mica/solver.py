@@ -4,12 +4,10 @@ With white data y, sources s = W y and their standardised innovations z_j = (fil
 the loss is -log|det W| + sum_j (log sd_j - mean log f_j(z_j)). With no lags, z is s. A step is
 W <- (I + E) W and a change in the filters, after which rows return to unit length, so sources keep
 unit variance. For independent sources the Hessian is block-diagonal, with a 2 x 2 block for each
-pair and one for each filter. L-BFGS starts from that and learns the rest, as in Picard (Ablin,
-Cardoso and Gramfort 2018).
+pair and one for each filter.
 """
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +15,14 @@ from scipy.linalg import toeplitz
 
 from bica import autoregression as ar
 from bica.densities.table import TabulatedDensity
+from bica.lbfgs import LBFGS, solve_pairs
 
 # A climb ends when no pair of sources has a Newton step above this many standard errors.
 _TOLERANCES = (1.0, 0.3, 0.03)
-_LEAST_CURVATURE = 0.02
-_MEMORY = 10
+_LEAST_CURVATURE = 0.02  # a pair of Gaussian sources has none, and would get an endless step
 
 
-class Series(NamedTuple):
+class WhiteSeries(NamedTuple):
     """White data, with what is needed to filter it."""
 
     white: np.ndarray  # (sources, rows)
@@ -40,7 +38,7 @@ class Point(NamedTuple):
     sd: np.ndarray  # of the innovations before that
 
 
-def locate(series: Series, unmixing: np.ndarray, filters: np.ndarray) -> Point:
+def locate(series: WhiteSeries, unmixing: np.ndarray, filters: np.ndarray) -> Point:
     kind = series.white.dtype
     sources = unmixing.astype(kind) @ series.white
     if not filters.size:
@@ -52,7 +50,7 @@ def locate(series: Series, unmixing: np.ndarray, filters: np.ndarray) -> Point:
 
 
 def maximise_likelihood(
-    series: Series, unmixing: np.ndarray, max_iter: int, tolerance: float = 0.0
+    series: WhiteSeries, unmixing: np.ndarray, max_iter: int, tolerance: float = 0.0
 ) -> tuple[Point, int, bool]:
     """The optimum above `unmixing`, the steps taken, and whether it converged."""
     filters = ar.yule_walker(ar.autocovariances(series.covariances, unmixing))[0]
@@ -65,7 +63,9 @@ def maximise_likelihood(
     return point, steps, converged
 
 
-def _climb(series: Series, point: Point, tolerance: float, most: int) -> tuple[Point, int, bool]:
+def _climb(
+    series: WhiteSeries, point: Point, tolerance: float, most: int
+) -> tuple[Point, int, bool]:
     densities = [TabulatedDensity(z) for z in point.innovations]
     ridge = (ar.GUARD / point.sd**2)[:, None]
     scores, m = np.empty_like(point.innovations), len(ridge)
@@ -76,7 +76,7 @@ def _climb(series: Series, point: Point, tolerance: float, most: int) -> tuple[P
         total += np.log(point.sd).sum() + 0.5 * (ridge * point.filters**2).sum()
         return total - np.linalg.slogdet(point.unmixing).logabsdet
 
-    history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
+    lbfgs = LBFGS()
     step = previous = np.zeros((m, m + point.filters.shape[1]))
     for taken in range(most + 1):
         current = loss(point)
@@ -87,9 +87,8 @@ def _climb(series: Series, point: Point, tolerance: float, most: int) -> tuple[P
             return point, taken, True
         if taken == most:
             break
-        if np.vdot(step, gradient - previous) > 0:
-            history.append((step, gradient - previous))
-        step, previous = -_quasi_newton(newton, gradient, history), gradient
+        lbfgs.remember(step, gradient - previous)
+        step, previous = lbfgs.step(gradient, newton), gradient
         step /= max(1.0, 2 * np.abs(step).max())
         for _ in range(20):
             unmixing = point.unmixing + step[:, :m] @ point.unmixing
@@ -100,16 +99,18 @@ def _climb(series: Series, point: Point, tolerance: float, most: int) -> tuple[P
             step /= 2
         else:
             # No descent that way. Stay, and try the plain Newton step unless that was it.
-            if not history:
+            if not lbfgs.history:
                 return point, taken, m == 1
-            history.clear()
+            lbfgs.history.clear()
             step = np.zeros_like(step)
         for density, z in zip(densities, point.innovations, strict=True):
             density.update(z)
     return point, taken, False
 
 
-def _gradient(series: Series, point: Point, scores: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+def _gradient(
+    series: WhiteSeries, point: Point, scores: np.ndarray, ridge: np.ndarray
+) -> np.ndarray:
     """The loss's gradient in E and the filters, side by side."""
     z, kind = point.innovations, scores.dtype
     rows = z.shape[1]
@@ -127,7 +128,7 @@ def _gradient(series: Series, point: Point, scores: np.ndarray, ridge: np.ndarra
 
 
 def _newton(
-    series: Series, point: Point, scores: np.ndarray, ridge: np.ndarray
+    series: WhiteSeries, point: Point, scores: np.ndarray, ridge: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The solver for the Hessian of independent sources.
 
@@ -145,23 +146,7 @@ def _newton(
     inverse = np.linalg.inv(by_filter + ridge[:, None] * np.eye(by_filter.shape[1]))
 
     def solve(gradient: np.ndarray) -> np.ndarray:
-        pairs = (h.T * gradient[:, :m] - gradient[:, :m].T) / (h * h.T - 1)
+        pairs = solve_pairs(h, 1.0, gradient[:, :m])
         return np.hstack([pairs, (inverse @ gradient[:, m:, None])[:, :, 0]])
 
     return solve
-
-
-def _quasi_newton(
-    newton: Callable[[np.ndarray], np.ndarray],
-    gradient: np.ndarray,
-    history: Sequence[tuple[np.ndarray, np.ndarray]],
-) -> np.ndarray:
-    """L-BFGS's two loops over past (step, change in gradient) pairs, around the Newton solve."""
-    shares = []
-    for step, change in reversed(history):
-        shares.append(np.vdot(step, gradient) / np.vdot(step, change))
-        gradient = gradient - shares[-1] * change
-    direction = newton(gradient)
-    for step, change in history:
-        direction += (shares.pop() - np.vdot(change, direction) / np.vdot(step, change)) * step
-    return direction

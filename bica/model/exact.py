@@ -8,12 +8,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import linalg
 
-from bica.model.graph import Table, add_blocks, add_pilot, observe
+from bica.model.graph import FittedRows, add_blocks, add_pilot, observe
 from bica.model.memory import ExactConstants, RowOrder, draw_sources
 from bica.model.mixtures import innovation_densities
-from bica.model.pilot import Pilot
 from bica.model.priors import Prior, add_mixing, add_noise, scale_pull
 from bica.model.settings import Hyperparameters
+from bica.pilot.start import Pilot
 
 _BY_KNOT = ("source", "knot")
 _SOURCE_SIGNATURE = "(l,m,k),(l,m,k),(l,m,k),(m,p),(m)"
@@ -23,7 +23,7 @@ _LEAST_VARIANCE = 1e-100
 
 
 def assemble_exact(
-    table: Table,
+    table: FittedRows,
     pilot: Pilot,
     constants: ExactConstants,
     groups: np.ndarray | None,

@@ -9,16 +9,16 @@ import pytensor.tensor as pt
 
 from bica.densities import mixture_weights
 from bica.model.mixtures import centred_exp, place_knots, source_densities
-from bica.model.pilot import Pilot
 from bica.model.priors import Prior, add_mixing, add_noise
 from bica.model.settings import Hyperparameters
+from bica.pilot.start import Pilot
 
 _MATRIX, _BY_KNOT = ("source", "channel"), ("source", "knot")
 _CONCENTRATION = 0.13  # docs/model.md says why the weights are sparse
 
 
 @dataclass(frozen=True)
-class Table:
+class FittedRows:
     """The rows that a model is fitted to."""
 
     values: np.ndarray  # NaN where a cell is missing
@@ -29,7 +29,7 @@ class Table:
 
 
 def assemble(
-    table: Table, pilot: Pilot, groups: np.ndarray, prior: Prior, hyper: Hyperparameters
+    table: FittedRows, pilot: Pilot, groups: np.ndarray, prior: Prior, hyper: Hyperparameters
 ) -> pm.Model:
     """The model for checked data and a given pilot fit. docs/model.md writes it out."""
     m = len(pilot.mixing)

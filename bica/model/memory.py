@@ -8,7 +8,7 @@ import numpy as np
 from scipy.signal import lfilter, lfiltic
 
 from bica.autoregression import rows_in, spans_of, stretches
-from bica.model.prediction import Predictor
+from bica.gaps.across_rows import Predictor
 
 
 class RowOrder:

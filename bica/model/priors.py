@@ -9,9 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bica.model.lu import complete_pivots, lu_log_density, lu_logp, lu_random
-from bica.model.noise import group_scale
-from bica.model.pilot import Pilot
 from bica.model.settings import Hyperparameters
+from bica.pilot.noise import group_scale
+from bica.pilot.start import Pilot
 
 # A user's prior: given a name and the shape (sources, channels), it makes a PyMC distribution.
 Prior = str | Callable[[str, tuple[int, int]], Any]

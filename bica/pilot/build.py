@@ -2,30 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from bica import autoregression as ar
+from bica.arguments import check_count
 from bica.data.blocks import block_labels
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
 from bica.data.screening import screen
+from bica.densities.gaussianity import looks_gaussian
+from bica.gaps.within_rows import gaussian_completion
 from bica.model.exact import assemble_exact
-from bica.model.gaps import gaussian_completion
-from bica.model.graph import Table, assemble
+from bica.model.graph import FittedRows, assemble
 from bica.model.memory import ExactConstants
-from bica.model.pilot import Pilot, PilotFitter, near_gaussian
 from bica.model.priors import Prior, match_labels
-from bica.model.serial import Inflation, inflation, is_serial
 from bica.model.settings import Hyperparameters
 from bica.pilot.choice import choose_model
 from bica.pilot.constants import exact_constants
 from bica.pilot.findings import Findings
 from bica.pilot.misfit import between_sources, misfit_inflation
+from bica.pilot.serial import Inflation, inflation, is_serial
 from bica.pilot.spectra import predictable
+from bica.pilot.start import Pilot, PilotFitter
 
 _LEAST_BLOCK_ROWS = 10
 _MOST_CELLS = 12_000_000  # in a chain's tiles; a gradient then takes about 50 ms
@@ -43,7 +44,7 @@ class Record:
     findings: Findings
     hyper: Hyperparameters
     builtin: list[str] | None  # the model's variables as built, unless the prior is the user's
-    table: Table
+    table: FittedRows
     pilot: Pilot
     constants: ExactConstants | None  # None for the noisy model of independent rows
 
@@ -126,12 +127,12 @@ def build_model(
         left = misfit_inflation(pilot.sources(table.completed).T.copy(), pilot, runs)
         shapes, spectra = fitter.innovation_gains(pilot)
         shapes = np.maximum(shapes, fitter.level_gains(pilot))
-        gaussian = np.isin(range(len(shapes)), near_gaussian(shapes))
+        gaussian = looks_gaussian(shapes)
         confounded = np.flatnonzero(ar.alike(gaussian, ar.spectral_distances(spectra, len(kept))))
     else:
         left = _dependence_left(table, pilot, constants is None)
-        confounded = np.array(
-            near_gaussian(fitter.gains(pilot, kept) / (left.typical if left else 1))
+        confounded = np.flatnonzero(
+            ar.alike(looks_gaussian(fitter.gains(pilot, kept) / (left.typical if left else 1)), 0)
         )
     findings = Findings(
         notes=list(data.notes),
@@ -147,7 +148,7 @@ def build_model(
 
 
 def recorded_model(
-    table: Table,
+    table: FittedRows,
     pilot: Pilot,
     constants: ExactConstants | None,
     groups: np.ndarray | None,
@@ -200,12 +201,14 @@ def model_data(model: pm.Model) -> dict[str, np.ndarray]:
     return {variable.name: variable.get_value() for variable in model.data_vars}
 
 
-def _table(data: Screened, completed: np.ndarray, kept: np.ndarray, block: np.ndarray) -> Table:
+def _table(
+    data: Screened, completed: np.ndarray, kept: np.ndarray, block: np.ndarray
+) -> FittedRows:
     rows = slice(None) if len(kept) == len(completed) else kept  # a slice makes no copy
-    return Table(data.values[rows], completed[rows], data.rows[rows], data.kept_names, block)
+    return FittedRows(data.values[rows], completed[rows], data.rows[rows], data.kept_names, block)
 
 
-def _dithered(table: Table, pilot: Pilot, sources: list[int]) -> Table:
+def _dithered(table: FittedRows, pilot: Pilot, sources: list[int]) -> FittedRows:
     """The table with the guard's noise added to those sources."""
     if not sources:
         return table
@@ -224,10 +227,9 @@ def _allowed_lags(lags: Any, fitter: PilotFitter, stride: int, hyper: Hyperparam
 
 
 def _stride(thin: Any, block: np.ndarray, channels: int) -> int:
+    check_count("thin", thin, also=["auto"])
     if thin == "auto":
         return 1
-    if not (isinstance(thin, Integral) and int(thin) >= 1):
-        raise ValueError(f"thin must be 'auto' or a whole number from 1 up, not {thin!r}.")
     fewest = np.bincount(block[::thin], minlength=block.max() + 1).min()
     if len(block) // int(thin) < channels + 2 or fewest < 2:
         raise ValueError(f"thin={thin} leaves too few of the {len(block):,} rows. Lower it.")
@@ -248,7 +250,7 @@ def _passages(block: np.ndarray, share: float) -> np.ndarray:
     return np.sort(np.concatenate(chosen))
 
 
-def _dependence_left(table: Table, pilot: Pilot, noisy: bool) -> Inflation | None:
+def _dependence_left(table: FittedRows, pilot: Pilot, noisy: bool) -> Inflation | None:
     standard, _, covariance = gaussian_completion((table.values - pilot.centre) / pilot.scale)
     white = standard @ pilot.white_basis(covariance)
     for block in range(table.block.max() + 1):  # the model accounts for each block's scale

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bica import autoregression as ar
-from bica.densities.table import LEAST_GAIN
+from bica.densities.gaussianity import looks_gaussian
 from bica.mica.fit import Separator
-from bica.model.count import source_evidence
-from bica.model.pilot import PilotFitter
+from bica.pilot.count import source_evidence
 from bica.pilot.spectra import (
     directions_with_memory,
     fit_noise,
@@ -20,6 +19,7 @@ from bica.pilot.spectra import (
     leads_and_lags,
     tones,
 )
+from bica.pilot.start import PilotFitter
 
 NOISES = ("auto", "none", "shared", "channel")
 # Noise and innovations are sampled together, in steps that shorten as the root of the ratio of
@@ -103,7 +103,7 @@ def choose_model(
             elif lags == "auto":
                 leave_out_lags()
     if noise_is_open() and m == n > 1 and not evidence:
-        spare = (fitter.gains(fitter.pilot(m), slice(None)) < LEAST_GAIN).any()
+        spare = looks_gaussian(fitter.gains(fitter.pilot(m), slice(None))).any()
         if spare and count().get(n, -np.inf) < 0:
             leave_out_noise("the evidence is for fewer sources, so the others stand for the noise")
     if not fitter.lags or fitter.noise == "none":

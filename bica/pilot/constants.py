@@ -6,12 +6,12 @@ import numpy as np
 
 from bica import autoregression as ar
 from bica.densities import mixture_weights
-from bica.model.graph import Table
+from bica.model.graph import FittedRows
 from bica.model.memory import ExactConstants, RowOrder
 from bica.model.mixtures import centred_exp, place_knots
-from bica.model.pilot import Pilot
 from bica.model.settings import Hyperparameters
 from bica.pilot.misfit import BATCHES
+from bica.pilot.start import Pilot
 
 # Uniform on the sphere of the weights' square roots. With smooth kernels there is no need for gaps.
 _CONCENTRATION = 0.5
@@ -19,7 +19,7 @@ _LEAST_SIGNAL = 0.2  # share of a pilot source's variance; the pilot's noise sd 
 
 
 def exact_constants(
-    table: Table,
+    table: FittedRows,
     runs: np.ndarray,
     pilot: Pilot,
     covariance: np.ndarray,

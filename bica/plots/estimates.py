@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bica import autoregression as ar
+from bica.arguments import check_probability
 from bica.data.tables import epoch_numbers
 from bica.plots.panels import (
     DATA,
@@ -186,6 +187,5 @@ def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob
 
 
 def _ends(draws: np.ndarray, prob: float, axis: Any) -> np.ndarray:
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, but it is {prob}.")
+    check_probability("prob", prob)
     return np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=axis)

@@ -10,7 +10,7 @@ from bica.posterior.containers import to_groups
 MIXTURE = ("theta", "knots", "bandwidth")
 
 
-class Rows(NamedTuple):
+class GivenRows(NamedTuple):
     """Rows of data that a fit is asked about."""
 
     values: np.ndarray  # of the fitted channels, with NaN for a missing cell

@@ -6,12 +6,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bica.model.serial import Inflation
-from bica.posterior.align import align
-from bica.posterior.widen import spin, widen
+from bica.likelihood.added import LATENT
+from bica.likelihood.problem import Problem
+from bica.pilot.serial import Inflation
+from bica.posterior.labels import align
+from bica.posterior.widen import rotate_gaussian, widen
 from bica.sampler.hmc import STATISTICS
-from bica.sampler.prior import LATENT
-from bica.sampler.problem import Problem
 
 _FIRST = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
 
@@ -59,7 +59,7 @@ def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
     if findings.inflation:
         widen(values, problem.basis, Inflation(*findings.inflation))
     if problem.as_built and problem.record.hyper.standardize and findings.near_gaussian:
-        spin(values, findings.near_gaussian, noise)
+        rotate_gaussian(values, findings.near_gaussian, noise)
     return _labelled(problem.model, values, values["A"].shape[:2])
 
 

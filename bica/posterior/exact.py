@@ -14,12 +14,13 @@ import xarray as xr
 from scipy.special import logsumexp, ndtri
 
 from bica import autoregression as ar
-from bica.model.gaps import Gaps
+from bica.arguments import check_probability
+from bica.gaps.across_rows import MissingCells, Predictor, draw_completion, filtered_log_densities
+from bica.gaps.within_rows import Gaps
 from bica.model.memory import ExactConstants, draw_mixture
-from bica.model.prediction import MissingCells, Predictor, draw_completion, filtered_log_densities
-from bica.posterior.blocks import MIXTURE, Rows
+from bica.posterior.blocks import MIXTURE, GivenRows
 from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
-from bica.posterior.sources import check_probability, evenly_spaced, marked
+from bica.posterior.sources import evenly_spaced, marked
 
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
 _FREQUENCIES = 2**14
@@ -54,18 +55,18 @@ class ExactPosterior:
         leftover = np.linalg.inv(self._constants.to_white).T[m:]
         return draw.A, unmixing.T, leftover.T @ leftover
 
-    def source_mean(self, rows: Rows) -> np.ndarray:
+    def source_mean(self, rows: GivenRows) -> np.ndarray:
         return self._band(rows, lambda A: np.eye(len(A)), None)[0]
 
-    def source_interval(self, rows: Rows, prob: float) -> np.ndarray:
+    def source_interval(self, rows: GivenRows, prob: float) -> np.ndarray:
         return self._band(rows, lambda A: np.eye(len(A)), prob)[1:]
 
-    def removed_band(self, rows: Rows, exclude: Sequence[int], prob: float) -> np.ndarray:
+    def removed_band(self, rows: GivenRows, exclude: Sequence[int], prob: float) -> np.ndarray:
         excluded = marked(exclude, len(self.unshrinking))[:, None]
         return rows.values + self._band(rows, lambda A: -A * excluded, prob)
 
-    def impute(self, rows: Rows, prob: float) -> np.ndarray:
-        check_probability(prob)
+    def impute(self, rows: GivenRows, prob: float) -> np.ndarray:
+        check_probability("prob", prob)
         result, missing = np.array(3 * [rows.values]), np.isnan(rows.values)
         if not missing.any():
             return result
@@ -79,15 +80,15 @@ class ExactPosterior:
         result[:, missing] = _normal_band(np.mean(means, axis=0), variance, prob)
         return result
 
-    def log_predictive(self, rows: Rows) -> np.ndarray:
+    def log_predictive(self, rows: GivenRows) -> np.ndarray:
         values = self._log_likelihoods(rows, _SCORE_DRAWS)
         return logsumexp(values, axis=0, b=1 / len(values))
 
-    def log_likelihood(self, rows: Rows) -> np.ndarray:
+    def log_likelihood(self, rows: GivenRows) -> np.ndarray:
         shape = self.groups["posterior"]["A"].shape[:2]
         return self._log_likelihoods(rows, shape[0] * shape[1]).reshape(*shape, -1)
 
-    def predictive_checks(self, rows: Rows) -> Checks:
+    def predictive_checks(self, rows: GivenRows) -> Checks:
         """The innovations beside draws from their mixtures, blurred by any noise."""
         rng, point = np.random.default_rng(0), self._point
         unmixing, spans = self._unmixing(point), ar.spans_of(rows.runs, point.filters.shape[1])
@@ -176,7 +177,7 @@ class ExactPosterior:
         return table, gaps, spread
 
     def _band(
-        self, rows: Rows, weights: Callable[[np.ndarray], np.ndarray], prob: float | None
+        self, rows: GivenRows, weights: Callable[[np.ndarray], np.ndarray], prob: float | None
     ) -> np.ndarray:
         """The estimate of the sources times `weights(A)`, and given `prob` its two bounds."""
 
@@ -188,7 +189,7 @@ class ExactPosterior:
         estimate = table @ point[:-1] + point[-1]
         if prob is None:
             return estimate[None]
-        check_probability(prob)
+        check_probability("prob", prob)
         draws = self._draws(_BAND_DRAWS)
         errors = [
             ((self._estimator(x)[1] @ weights(x.A)) * weights(x.A)).sum(axis=0) for x in draws
@@ -231,7 +232,7 @@ class ExactPosterior:
         opening = np.linalg.inv(np.linalg.cholesky(draw.A.T @ draw.A + np.diag(draw.noise))).T
         return Predictor.from_covariances(covariances)._replace(opening=opening)
 
-    def _log_likelihoods(self, rows: Rows, count: int) -> np.ndarray:
+    def _log_likelihoods(self, rows: GivenRows, count: int) -> np.ndarray:
         """(draw, row). A row gets a normal density unless it and all its lags are whole."""
         table, missing = rows.values - self._centre, np.isnan(rows.values)
         run = np.searchsorted(rows.runs[:, 1], np.arange(len(table)), side="right")

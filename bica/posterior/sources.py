@@ -14,8 +14,9 @@ from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp, ndtri
 
-from bica.posterior.conditional import Draws, Rows, condition, gaussian_filter
-from bica.posterior.quantiles import mixture_intervals
+from bica.arguments import check_probability
+from bica.posterior.noisy.conditional import Draws, PatternedRows, condition, gaussian_filter
+from bica.posterior.noisy.quantiles import mixture_intervals
 
 LINEAR_DRAWS = 200
 CHUNK_CELLS = 2**21
@@ -92,7 +93,7 @@ def log_likelihood(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = 
     result = np.empty((len(draws), len(data)))
 
     def fill(chunk: np.ndarray) -> None:
-        result[:, chunk] = _log_likelihoods(draws, Rows(data[chunk]))
+        result[:, chunk] = _log_likelihoods(draws, PatternedRows(data[chunk]))
 
     _in_chunks(fill, np.arange(len(data)), draws.mixing[0].size + len(draws), n_jobs)
     return result.reshape(posterior.sizes["chain"], posterior.sizes["draw"], len(data))
@@ -106,7 +107,7 @@ def log_predictive(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = 
     result = np.empty(len(data))
 
     def fill(chunk: np.ndarray) -> None:
-        values = _log_likelihoods(draws, Rows(data[chunk]))
+        values = _log_likelihoods(draws, PatternedRows(data[chunk]))
         result[chunk] = logsumexp(values, axis=0, b=1 / len(draws))
 
     _in_chunks(fill, np.arange(len(data)), draws.mixing[0].size + len(draws), n_jobs)
@@ -121,12 +122,7 @@ def marked(exclude: Sequence[int], sources: int) -> np.ndarray:
     return np.isin(numbers, list(exclude))
 
 
-def check_probability(prob: float) -> None:
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.9, but it is {prob}.")
-
-
-def _log_likelihoods(draws: Draws, rows: Rows) -> np.ndarray:
+def _log_likelihoods(draws: Draws, rows: PatternedRows) -> np.ndarray:
     return np.array([condition(draws[d], rows).log_likelihood for d in range(len(draws))])
 
 
@@ -205,7 +201,7 @@ class _Summariser:
         constant = np.einsum("dc,dct->dt", self.origin - draws.offset, gain) + offset
         return np.concatenate([gain, constant[:, None, :]], axis=1)
 
-    def __call__(self, rows: Rows, prob: float | None, wanted: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: PatternedRows, prob: float | None, wanted: np.ndarray) -> np.ndarray:
         """The mean and, given `prob`, the bounds of the cells marked in `wanted` (rows, target)."""
         solved = [self._solve(self.anchors[d], rows) for d in range(len(self.anchors))]
         expected, means, sensitivity, sources, terms = map(np.array, zip(*solved, strict=True))
@@ -224,7 +220,7 @@ class _Summariser:
         mixture_intervals(self.anchors.densities, sources, terms, tail, ndtri(tail), bounds)
         return np.vstack([mean, bounds])
 
-    def _solve(self, anchor: Draws, rows: Rows) -> tuple[np.ndarray, ...]:
+    def _solve(self, anchor: Draws, rows: PatternedRows) -> tuple[np.ndarray, ...]:
         """One anchor's expected channels, and its account of each target.
 
         A target keeps the shape of the source that gives it most variance; the rest is Gaussian.
@@ -260,7 +256,7 @@ def _summarise(
 ) -> np.ndarray:
     """Stack the targets' means and, given `prob`, their lower and upper bounds."""
     if prob is not None:
-        check_probability(prob)
+        check_probability("prob", prob)
     draws = Draws.from_posterior(posterior)
     data = _checked(X, draws)
     summariser = _Summariser(draws, targets)
@@ -273,7 +269,7 @@ def _summarise(
 
     def fill(chunk: np.ndarray) -> None:
         row, target = np.nonzero(wanted[chunk])
-        result[:, chunk[row], target] = summariser(Rows(data[chunk]), prob, wanted[chunk])
+        result[:, chunk[row], target] = summariser(PatternedRows(data[chunk]), prob, wanted[chunk])
 
     width = draws.mixing[0].size + LINEAR_DRAWS * summariser.n_targets // 4
     _in_chunks(fill, np.flatnonzero(wanted.any(axis=1)), width, n_jobs)

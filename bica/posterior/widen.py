@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bica.model.serial import Inflation
-from bica.posterior.align import align
+from bica.pilot.serial import Inflation
+from bica.posterior.labels import align
 
 # In the white basis an entry with this sd is anywhere already, and more would only stretch A.
 _WIDEST_SD = 0.35
@@ -25,7 +25,7 @@ def widen(draws: dict[str, np.ndarray], basis: np.ndarray, inflation: Inflation)
         draws[name][:] = middle * (draws[name] / middle) ** inflation.typical**0.5
 
 
-def spin(draws: dict[str, np.ndarray], sources: list[int], noise_sd: np.ndarray) -> None:
+def rotate_gaussian(draws: dict[str, np.ndarray], sources: list[int], noise_sd: np.ndarray) -> None:
     """Turn each draw of a near-Gaussian subspace by a random rotation, in place.
 
     Flexible densities find some chance shape even in Gaussian noise, and all chains settle on it.

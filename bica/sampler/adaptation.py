@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from bica.sampler.dynamics import Mass
-from bica.sampler.hmc import STATISTICS, Pace, Sweeps
+from bica.sampler.hmc import STATISTICS, Sweeps, Tuning
 
 MOST_RETUNES = 2
 LARGEST_DENSE = 300  # coordinates in one block of the mass matrix
-# Each warm-up window's end, as a share of the whole; its adaptation gain; its longest trajectory.
+# Each warm-up window's end, as a share of the whole; its adaptation rate; its longest trajectory.
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
-_MOST_LEAPS, _MOST_LARGE_LEAPS = 48, 20
+_MAX_STEPS, _MAX_LARGE_STEPS = 48, 20
 _LARGE = 1000  # coordinates
 # Each integrator's kick and longest step. With few coordinates, a longer step would diverge in
 # a stiff tail. With many, the limit is their summed energy error, which the second kick all
@@ -21,7 +21,7 @@ _LARGE = 1000  # coordinates
 _LEAPFROG, _TWO_STAGE, _MOST_FOR_LEAPFROG = (0.5, 0.43), (0.4, 0.48), 300
 _MOST_STRETCH = 3.0  # of a trajectory; a chain that is still drifting would ask for far more
 _WIDEST_DISPERSAL = 0.1
-_TURN = 2.2
+_LATENT_SPEED = 2.2
 _MORE_CAUTION = 0.06  # in the acceptance rate, each time a chain is tuned again
 # Very few rows allow stiff regions, which a chain can only leave by short steps.
 _FEW_ROWS, _SHORT_SHARE = 100, 0.25
@@ -39,8 +39,8 @@ class Chain(ABC):
     """
 
     position: np.ndarray
-    duration = 2.4  # of a trajectory: over a third of a standard normal coordinate's period
-    large_duration = 1.55  # a quarter: more would leave the squares of the coordinates correlated
+    path_length = 2.4  # of a trajectory: over a third of a standard normal coordinate's period
+    large_path_length = 1.55  # a quarter: more would leave the coordinates' squares correlated
     # The default budget, and that on a large problem: a multiple of the usual work, but at least
     # this many gradients.
     budgets = ((1, 8000), (1, 8000))
@@ -51,8 +51,10 @@ class Chain(ABC):
         self.problem, self.rng, self.blocks, self.positive = problem, rng, blocks, positive
         self.large = problem.size > _LARGE
         integrator = _LEAPFROG if problem.size <= _MOST_FOR_LEAPFROG else _TWO_STAGE
-        self.pace = Pace(np.array([0.2, 0.7]), self.duration, _MOST_LEAPS, 0.0, *integrator, 0.0)
-        self.pace = self.pace._replace(short_share=_SHORT_SHARE * (problem.count < _FEW_ROWS))
+        self.tuning = Tuning(
+            np.array([0.2, 0.7]), self.path_length, _MAX_STEPS, 0.0, *integrator, 0.0
+        )
+        self.tuning = self.tuning._replace(short_share=_SHORT_SHARE * (problem.count < _FEW_ROWS))
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in blocks]
         self.set_mass(self.curvatures)
 
@@ -61,7 +63,7 @@ class Chain(ABC):
         """The log density and its gradient here."""
 
     @abstractmethod
-    def sweep(self, count: int, pace: Pace | None = None) -> Sweeps:
+    def sweep(self, count: int, tuning: Tuning | None = None) -> Sweeps:
         """Make that many transitions."""
 
     @abstractmethod
@@ -73,8 +75,8 @@ class Chain(ABC):
         """Set a first mass matrix, and move to where warm-up begins."""
 
     @abstractmethod
-    def _adapt(self, count: int, pace: Pace, memory: float) -> None:
-        """Sweep, then call `set_mass` and `_fit_pace` with what those sweeps show."""
+    def _adapt(self, count: int, tuning: Tuning, memory: float) -> None:
+        """Sweep, then call `set_mass` and `_fit_trajectories` with what those sweeps show."""
 
     def warm_up(self, sweeps: int) -> Iterator[int]:
         """Adapt over growing windows, yielding the sweeps in each."""
@@ -85,12 +87,12 @@ class Chain(ABC):
             )
         self._start()
         done = 0
-        for share, gain, most_leaps in _WINDOWS:
+        for share, rate, max_steps in _WINDOWS:
             if count := int(np.ceil(share * sweeps)) - done:
-                pace = self.pace._replace(
-                    gain=gain, most_leaps=min(most_leaps, self.pace.most_leaps)
+                tuning = self.tuning._replace(
+                    adaptation_rate=rate, max_steps=min(max_steps, self.tuning.max_steps)
                 )
-                self._adapt(count, pace, memory=0.3 if share > 0.2 else 0)
+                self._adapt(count, tuning, memory=0.3 if share > 0.2 else 0)
                 done += count
                 yield count
         if count := sweeps - done:
@@ -99,8 +101,8 @@ class Chain(ABC):
 
     def retune(self, sweeps: int) -> Iterator[int]:
         """Adapt again, more cautiously, where the chain is now."""
-        self.pace = self.pace._replace(acceptance=self.pace.acceptance + _MORE_CAUTION)
-        self._adapt(sweeps // 2, self.pace._replace(gain=0.3), memory=0.3)
+        self.tuning = self.tuning._replace(target_accept=self.tuning.target_accept + _MORE_CAUTION)
+        self._adapt(sweeps // 2, self.tuning._replace(adaptation_rate=0.3), memory=0.3)
         yield sweeps // 2
         self._settle_step(sweeps - sweeps // 2)
         yield sweeps - sweeps // 2
@@ -133,10 +135,10 @@ class Chain(ABC):
         self.position[coordinates] += 2 * sd * self.rng.standard_normal(len(coordinates))
 
     def _settle_step(self, count: int) -> None:
-        self.sweep(count // 2, self.pace._replace(gain=0.25))
-        self.sweep(count - count // 2, self.pace._replace(gain=0.08))
+        self.sweep(count // 2, self.tuning._replace(adaptation_rate=0.25))
+        self.sweep(count - count // 2, self.tuning._replace(adaptation_rate=0.08))
 
-    def _fit_pace(
+    def _fit_trajectories(
         self, positions: np.ndarray, watched: list[np.ndarray], coupling: float | None
     ) -> None:
         """A trajectory must cross the posterior of each set of `watched` coordinates, which may
@@ -148,10 +150,12 @@ class Chain(ABC):
         widths = positions.var(axis=0) / self.variances.clip(1e-300)
         width = max((widths[at].mean() for at in watched if at.size), default=1.0)
         stretch = float(np.clip(width**0.5, 1, _MOST_STRETCH))
-        self.pace = self.pace._replace(
-            duration=(self.large_duration if self.large else self.duration) * stretch,
-            most_leaps=_MOST_LARGE_LEAPS if self.large else _MOST_LEAPS,
-            turn=0.0 if coupling is None else min(1.0, _TURN * max(coupling, 1) ** -0.25),
+        self.tuning = self.tuning._replace(
+            path_length=(self.large_path_length if self.large else self.path_length) * stretch,
+            max_steps=_MAX_LARGE_STEPS if self.large else _MAX_STEPS,
+            latent_speed=0.0
+            if coupling is None
+            else min(1.0, _LATENT_SPEED * max(coupling, 1) ** -0.25),
         )
 
 

@@ -25,17 +25,17 @@ _SHORTEST_STEP = 0.03  # as a share of the tuned one
 _DIVERGENCE = 1000.0  # an energy error, as in Stan and PyMC
 
 
-class Pace(NamedTuple):
-    steps: Floats  # the leapfrog step and that of any Metropolis move; adapted in place
-    duration: float  # of a trajectory, on average
-    most_leaps: int
-    turn: float  # the angle through which the latents rotate in unit time; 0 holds them still
+class Tuning(NamedTuple):
+    step_sizes: Floats  # the leapfrog step and that of any Metropolis move; adapted in place
+    path_length: float  # of a trajectory, on average
+    max_steps: int
+    latent_speed: float  # the angle through which they rotate in unit time; 0 holds them still
     kick: float  # steps come in pairs, with kicks of (k, 2 - 2k, k) steps; leapfrog has k = 1/2
-    longest_step: float
-    gain: float  # of the adaptation; 0 once warm-up is over
-    acceptance: float = 0.8  # the adaptation's goal
+    max_step_size: float
+    adaptation_rate: float  # 0 once warm-up is over
+    target_accept: float = 0.8
     short_share: float = 0.0  # of trajectories after warm-up, which take far shorter steps
-    jitter: float = 0.3  # the most by which a trajectory's duration varies, as a share
+    jitter: float = 0.3  # the most by which a trajectory's length varies, as a share
 
 
 class Sweeps(NamedTuple):
@@ -71,7 +71,7 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
         work: Any,
         log_prior: Any,
         mass: Mass,
-        pace: Pace,
+        tuning: Tuning,
         rng: np.random.Generator,
         scratch: Singles,
         out: Sweeps,
@@ -81,8 +81,8 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
 
         `state` must be the last evaluation's. `scratch` is (2, tile, ...), and starts as zeros.
         """
-        leaps, step = _trajectory_length(pace, rng)
-        trial, angle = position.copy(), pace.turn * step
+        n_steps, step = _trajectory_length(tuning, rng)
+        trial, angle = position.copy(), tuning.latent_speed * step
         momentum = draw_momentum(mass, len(position), rng)
         energy = kinetic_energy(mass, momentum) - state.log_density
         momenta, saved = scratch[0], scratch[1]
@@ -94,8 +94,8 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
                         momenta[tile, j, t] = rng.standard_normal()
             energy += turn(work, momenta, 0.0, 0.0)
         proposal = state
-        for leap in range(leaps):
-            kick = 2 - 2 * pace.kick if leap % 2 else pace.kick * (2 if leap else 1)
+        for taken in range(n_steps):
+            kick = 2 - 2 * tuning.kick if taken % 2 else tuning.kick * (2 if taken else 1)
             if angle:
                 turn(work, momenta, kick * angle, angle)
             _add(momentum, kick * step, proposal.gradient)
@@ -103,10 +103,10 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
             proposal = evaluate(trial, target, work, log_prior)
             if proposal.log_density == -math.inf:
                 break
-        _add(momentum, pace.kick * step, proposal.gradient)
+        _add(momentum, tuning.kick * step, proposal.gradient)
         error = kinetic_energy(mass, momentum) - proposal.log_density - energy
         if angle:
-            error += turn(work, momenta, pace.kick * angle, 0.0)
+            error += turn(work, momenta, tuning.kick * angle, 0.0)
 
         diverging = not -math.inf < error < _DIVERGENCE  # a kinetic energy can overflow to -inf
         acceptance = 0.0 if diverging else math.exp(-max(error, 0.0))
@@ -117,13 +117,21 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
         elif angle:
             for tile in range(len(momenta)):
                 _copy(saved[tile].reshape(-1), latents(work, tile).reshape(-1))
-        if leaps:
-            change = math.exp(pace.gain * (acceptance - pace.acceptance))
-            pace.steps[0] = min(pace.steps[0] * change, pace.longest_step)
+        if n_steps:
+            change = math.exp(tuning.adaptation_rate * (acceptance - tuning.target_accept))
+            tuning.step_sizes[0] = min(tuning.step_sizes[0] * change, tuning.max_step_size)
 
         _copy(position, out.positions[sweep])
         _copy(state.draw, out.draws[sweep])
-        row = (state.log_density, energy, acceptance, 1.0 * diverging, step, 1.0 * leaps, math.nan)
+        row = (
+            state.log_density,
+            energy,
+            acceptance,
+            1.0 * diverging,
+            step,
+            1.0 * n_steps,
+            math.nan,
+        )
         for i in range(len(row)):
             out.statistics[sweep, i] = row[i]
         return state, accepted
@@ -151,16 +159,17 @@ def _rotate(latents: Singles, momenta: Singles, force: Singles, kick: float, ang
 
 
 @kernel
-def _trajectory_length(pace: Pace, rng: np.random.Generator) -> tuple[int, float]:
-    """An even number of leaps, and their step. Both are jittered, against resonance."""
-    longest = pace.steps[0] * (0.8 + 0.5 * rng.random())
-    duration = min(
-        pace.duration * (1 + pace.jitter * (2 * rng.random() - 1)), pace.most_leaps * longest
+def _trajectory_length(tuning: Tuning, rng: np.random.Generator) -> tuple[int, float]:
+    """An even number of steps, and their size. Both are jittered, against resonance."""
+    longest = tuning.step_sizes[0] * (0.8 + 0.5 * rng.random())
+    path_length = min(
+        tuning.path_length * (1 + tuning.jitter * (2 * rng.random() - 1)),
+        tuning.max_steps * longest,
     )
-    leaps = 2 * math.ceil(0.5 * duration / longest - 1e-9)
-    if pace.short_share and not pace.gain and rng.random() < pace.short_share:
-        duration *= _SHORTEST_STEP ** rng.random()
-    return leaps, duration / max(leaps, 1)
+    n_steps = 2 * math.ceil(0.5 * path_length / longest - 1e-9)
+    if tuning.short_share and not tuning.adaptation_rate and rng.random() < tuning.short_share:
+        path_length *= _SHORTEST_STEP ** rng.random()
+    return n_steps, path_length / max(n_steps, 1)
 
 
 # NumPy's forms of these two take numba seconds to compile.

@@ -10,7 +10,7 @@ from pymc.step_methods.state import dataclass_state
 
 from bica.sampler.adaptation import default_tune
 from bica.sampler.hmc import STATISTICS
-from bica.sampler.runner import new_chain, read_model
+from bica.sampler.run import new_chain, read_model
 
 Point = dict[str, np.ndarray]
 

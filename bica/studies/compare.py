@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from rich.progress import track
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from bica.studies.metrics import amari_error, check_scaling, signal_to_interference
+from bica.arguments import check_choice, check_count
+from bica.studies.metrics import SCALINGS, amari_error, signal_to_interference
 from bica.studies.rivals import METHODS
 from bica.studies.simulate import Mixture, simulate
 
@@ -75,9 +75,8 @@ def compare(
     >>> compare(["MICA", "FastICA"], "I(c)", runs=3, random_state=0).shape
     (6, 8)
     """
-    if not isinstance(runs, Integral) or runs < 1:
-        raise ValueError(f"runs must be a whole number from 1 up, not {runs!r}.")
-    check_scaling(scaling)
+    check_count("runs", runs)
+    check_choice("scaling", scaling, SCALINGS)
     estimators = _labelled_estimators(methods)
     draws = _labelled_cases(cases, rows=rows, noise=noise)
     entropy = np.random.SeedSequence(random_state).entropy

@@ -7,9 +7,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import kendalltau
 
+from bica.arguments import check_choice
 from bica.densities import MixtureDensity
 from bica.identify import matching_order
 from bica.studies.laws import Law
+
+SCALINGS = ("variance", "thesis")
 
 
 def amari_error(
@@ -65,8 +68,7 @@ def log_efficiency(errors: pd.DataFrame, reference: str) -> pd.DataFrame:
     `errors` has a row for each run and a column for each method. Positive values favour the
     reference.
     """
-    if reference not in errors:
-        raise ValueError(f"The reference must be one of {[*errors]}, not {reference!r}.")
+    check_choice("reference", reference, [*errors])
     return np.log(errors.drop(columns=reference).div(errors[reference], axis=0))
 
 
@@ -99,15 +101,9 @@ def density_errors(law: Law, density: MixtureDensity) -> tuple[float, float]:
     return float(divergence * step), float(np.sum((true - np.exp(log_fitted)) ** 2) * step)
 
 
-def check_scaling(scaling: str) -> None:
-    """Raise unless `amari_error` knows this scaling."""
-    if scaling not in ("variance", "thesis"):
-        raise ValueError(f"scaling must be 'variance' or 'thesis', not {scaling!r}.")
-
-
 def _gain(estimated_mixing: ArrayLike, true_mixing: ArrayLike, scaling: str) -> np.ndarray:
     """How much of each true source (column) is in each estimated source (row)."""
-    check_scaling(scaling)
+    check_choice("scaling", scaling, SCALINGS)
     estimated, true = (np.asarray(m, dtype=float) for m in (estimated_mixing, true_mixing))
     if estimated.shape != true.shape or true.ndim != 2 or not 0 < true.shape[1] <= len(true):
         raise ValueError(

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import ortho_group
 
+from bica.arguments import check_count
 from bica.studies.laws import BACH_JORDAN, LAWS
 from bica.studies.series import RECIPES
 
@@ -129,8 +129,7 @@ def simulate(
         raise ValueError(f"Unknown case {case!r}. Give a list of densities or one of {[*CASES]}.")
     recipe = CASES[case] if isinstance(case, str) else Case(case)
     rows = recipe.rows if rows is None else rows
-    if not isinstance(rows, Integral) or rows < 1:
-        raise ValueError(f"rows must be a positive integer, not {rows!r}.")
+    check_count("rows", rows)
     if len(recipe.sources) == 0:
         raise ValueError("The list of sources is empty. Name at least one density.")
 
@@ -165,8 +164,9 @@ def _draw_source(source: Source, rows: int, rng: np.random.Generator) -> tuple[n
 
 def _draw_mixing(recipe: Case, rng: np.random.Generator) -> np.ndarray:
     count, channels = len(recipe.sources), recipe.channels
-    if channels is not None and (not isinstance(channels, Integral) or channels < count):
-        raise ValueError(f"channels must be an integer of at least {count}, one for each source.")
+    check_count("channels", channels, also=[None])
+    if (channels or count) < count:
+        raise ValueError(f"channels must be at least {count}, one for each source.")
     if recipe.mixing is None:
         return rng.standard_normal((channels or count, count))
     matrix = np.array(recipe.mixing(rng) if callable(recipe.mixing) else recipe.mixing, dtype=float)

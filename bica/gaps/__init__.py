@@ -1,0 +1,1 @@
+"""Missing cells under Gaussian stand-ins for the data."""

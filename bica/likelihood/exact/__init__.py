@@ -1,0 +1,1 @@
+"""The model with memory, or without noise."""

@@ -1,0 +1,319 @@
+"""The posterior of the model with memory, or without noise, in the sampler's coordinates.
+
+docs/sampler.md derives it. In the pilot's white basis a row is v = (y, r), where y has one
+coordinate for each source. A position is, end to end:
+
+    U (source, source)    the raw unmixing R = U origin, which gives the knots' own scale
+    H (source, leftover)  the mixing outside y, so that A = diag(c) inv(R') [I, H] basis
+    xi (source)           log c, in standard errors from the raw source's sd on the record
+    zeta (channel)        the mean, in standard errors from the record's
+    s (noise group)       sigma itself, if there is noise
+    phi (source, lag)     the filters
+    r (source, knot)      the weights, close to their square roots
+    the hyperparameters of the model's priors, unconstrained; any that vary by block come first
+
+A name that starts with `d_` is the log density's derivative in that quantity.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bica.likelihood.exact.series import (
+    Series,
+    filled_rows,
+    push_cells,
+    weigh_leftover,
+    weigh_sources,
+)
+from bica.likelihood.interface import LogPrior, State
+from bica.likelihood.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
+from bica.matrices import Floats, Integers, entry_point, invert, kernel, product, transposed
+
+single = np.float32
+
+
+class ExactTarget(NamedTuple):
+    """What stays fixed while a chain samples."""
+
+    origin: Floats
+    to_white: Floats  # (coordinate, channel): v = to_white (x - centre)
+    basis: Floats  # (coordinate, channel): x = centre + v basis
+    centre: Floats
+    covariance: Floats  # of v on the record
+    noise_group: Integers  # of each channel; empty without noise
+    noise_unit: Floats  # of each group
+    filter_precision: Floats
+    log_scale_precision: float  # of the prior on the innovations' scale, 1 / c
+    densities: Densities
+    heights: Floats  # (source, knot): their weighted sum measures a mixture's stretch
+    frame: Floats  # (2, source): the observed stretch and log scale
+    frame_sd: Floats
+    level: Floats  # the observed mean of v
+    level_sd: Floats
+    outside: Floats  # without noise, the observed H
+    outside_precision: Floats
+    leftover_filter: Floats
+    leftover_precision: Floats  # without noise, of r's innovations, padded to v's shape
+    opening_weight: float
+    constants: Floats  # the data that the model's priors depend on
+
+
+class Projection(NamedTuple):
+    """How a row splits into a part that the sources explain, and the leftover N v."""
+
+    P: Floats  # the raw sources are P (v - noise)
+    Y: Floats  # P = R Y
+    precision: Floats  # M = N' inv(N Psi N') N
+    weighted: Floats  # inv(N Psi N') N
+    log_determinant: float  # of N Psi N'
+    Psi: Floats
+    spread: Floats  # P (covariance - Psi)
+    variance: Floats  # of each raw source on the record
+
+
+@entry_point
+def project(target: ExactTarget, R: Floats, H: Floats, sigma: Floats) -> Projection:
+    """With noise the split is by generalised least squares. Without it, it is into y and r."""
+    m, k = H.shape
+    n = m + k
+    Y, N, root = np.eye(m, n), np.eye(k, n, m), np.zeros((n, n))
+    for i in range(len(target.noise_group)):
+        for c in range(n):
+            root[c, i] = target.to_white[c, i] * sigma[target.noise_group[i]]
+    Psi = product(root, transposed(root))
+    precision, weighted, log_determinant = target.leftover_precision, N, 0.0
+    if k and len(sigma):
+        for j in range(m):
+            for c in range(k):
+                N[c, j] = -H[j, c]
+        inverse, log_determinant = invert(product(N, product(Psi, transposed(N))))
+        weighted = product(inverse, N)
+        precision = product(transposed(N), weighted)
+        _add(Y, -1.0, product(Psi[:m], precision))
+    P = product(R, Y)
+    spread, variance = product(P, target.covariance), np.zeros(m)
+    _add(spread, -1.0, product(P, Psi))
+    for j in range(m):
+        for c in range(n):
+            variance[j] += spread[j, c] * P[j, c]
+    return Projection(P, Y, precision, weighted, log_determinant, Psi, spread, variance)
+
+
+@kernel
+def _through_projection(
+    split: Projection, R: Floats, d_P: Floats, d_variance: Floats, series: Series, d_H: Floats
+) -> tuple[Floats, Floats]:
+    """Carry derivatives in P and the variances, and the leftover's own, on to R and Psi, and by
+    adding to `d_H`. `d_H` is empty unless the leftover is noise."""
+    (m, n), rows = d_P.shape, series.white.shape[1]
+    scaled = np.empty((m, n))
+    for j in range(m):
+        for c in range(n):
+            d_P[j, c] += 2 * d_variance[j] * split.spread[j, c]
+            scaled[j, c] = -d_variance[j] * split.P[j, c]
+    d_Psi = product(transposed(split.P), scaled)
+    if d_H.size:
+        M, d_Y = split.precision, product(transposed(R), d_P)
+        pull = product(transposed(split.Psi[:m]), d_Y)
+        both = transposed(pull)  # minus the derivative in M, plus its transpose
+        _add(both, 1.0, pull)
+        _add(both, 1.0, series.cross)
+        _add(d_Psi[:m], -1.0, product(d_Y, M))
+        _add(d_Psi, 0.5, product(M, product(both, M)))
+        _add(d_Psi, -0.5 * rows, M)
+        _add(both, -1.0, product(both, product(M, split.Psi)))
+        _add(both, 1.0 * rows, split.Psi)
+        _add(d_H, 1.0, transposed(product(split.weighted, both))[:m])
+    return product(d_P, transposed(split.Y)), d_Psi
+
+
+@kernel
+def _visit_rows(
+    target: ExactTarget,
+    series: Series,
+    split: Projection,
+    sigma: Floats,
+    filters: Floats,
+    mixtures: Floats,
+) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
+    """The rows' log density without its determinants, and its derivatives in P, sigma, the
+    filters, the variances and the mixtures. Sets the latents' forces."""
+    (m, n), rows = split.P.shape, series.white.shape[1]
+    noisy, gaps = len(sigma) > 0, len(series.cells.rows) > 0
+    white = filled_rows(series, target.to_white)
+    used = n if noisy else m  # the other columns of P are zero
+    clean, P = white[:used], np.empty((m, used), single)
+    for j in range(m):
+        for c in range(used):
+            P[j, c] = split.P[j, c]
+    u = series.latents[: n * noisy].reshape(n * noisy, rows)
+    if noisy:
+        root = np.empty((n, n), single)
+        for c in range(n):
+            for i in range(n):
+                root[c, i] = -target.to_white[c, i] * sigma[target.noise_group[i]]
+        clean = np.dot(root, u)
+        _add(clean, single(1), white)
+    np.dot(P, clean, series.sources)
+    value, slopes = weigh_sources(series, filters, split.variance, mixtures)
+    d_P, d_sigma = np.zeros((m, n)), np.zeros(len(sigma))
+    _add(d_P, single(1), np.dot(slopes.sources, clean.T))
+
+    if noisy:
+        forces = series.forces[:n].reshape(n, rows)
+        np.dot(product(split.P, target.to_white).astype(single).T, slopes.sources, forces)
+        for i in range(n):
+            d_sigma[target.noise_group[i]] -= np.dot(forces[i], u[i])
+            factor, force = single(-sigma[target.noise_group[i]]), forces[i]
+            for t in range(rows):
+                force[t] *= factor
+    if gaps:
+        d_white = np.dot(split.P.astype(single).T, slopes.sources)
+        if n > m:
+            taps, weight = target.leftover_filter, target.opening_weight
+            _add(d_white, 1.0, weigh_leftover(series, white, taps, weight, split.precision))
+        value += push_cells(series, target.to_white, d_white)
+    for c in range(n if n > m else 0):
+        for i in range(n):
+            value -= 0.5 * split.precision[c, i] * series.cross[c, i]
+    return value, d_P, d_sigma, slopes.filters, slopes.variance, slopes.mixtures
+
+
+@kernel
+def evaluate(position: Floats, target: ExactTarget, series: Series, log_prior: LogPrior) -> State:
+    """The log posterior given the latents, up to a constant, with its gradient and the model's
+    parameters: A, mean, sigma, theta, filter, innovation_scale and the hyperparameters."""
+    m, K = target.densities.knots.shape
+    n, rows = series.white.shape
+    k, lags, groups = n - m, len(target.leftover_filter), len(target.noise_unit)
+    at_xi = m * n
+    at_zeta = at_xi + m
+    at_s = at_zeta + n
+    at_phi = at_s + groups
+    at_r = at_phi + m * lags
+    at_hyper = at_r + m * K
+    gradient, hyper = np.zeros(len(position)), position[at_hyper:]
+    R = product(position[: m * m].reshape(m, m), target.origin)
+    H, d_H = position[m * m : at_xi].reshape(m, k), gradient[m * m : at_xi].reshape(m, k)
+    filters, sigma = position[at_phi:at_r].reshape(m, lags), np.empty(groups)
+    for g in range(groups):
+        sigma[g] = abs(position[at_s + g]) * target.noise_unit[g]
+
+    gram_inverse, log_gram = invert(product(R, transposed(R)))
+    inverse, split = product(gram_inverse, R), project(target, R, H, sigma)  # inv(R')
+    tilted = np.eye(m, n)
+    for j in range(m):
+        for c in range(k):
+            tilted[j, m + c] = H[j, c]
+    white_A, log_c, mean = product(inverse, tilted), np.empty(m), target.centre.copy()
+    value, weights = dirichlet_weights(position[at_r:], target.densities, gradient[at_r:])
+    for j in range(m):
+        xi = position[at_xi + j]
+        log_c[j] = 0.5 * math.log(split.variance[j]) - target.frame[1, j]
+        log_c[j] += target.frame_sd[1, j] * xi
+        # The last term is from the Jacobian of A, as is that in the determinant below.
+        value += -0.5 * xi * xi - 0.5 * target.log_scale_precision * log_c[j] ** 2 + n * log_c[j]
+        for c in range(n):
+            white_A[j, c] *= math.exp(log_c[j])
+    for c in range(n):
+        zeta = position[at_zeta + c]
+        value -= 0.5 * zeta * zeta
+        for i in range(n):
+            mean[i] += (target.level[c] + target.level_sd[c] * zeta) * target.basis[c, i]
+    power = rows - m - n
+    value += 0.5 * power * log_gram - 0.5 * rows * split.log_determinant
+    if not math.isfinite(value):
+        return State(-math.inf, gradient, gradient)
+
+    A, theta, smoothing = product(white_A, target.basis), weights[0], np.zeros(m)
+    mixtures = block_mixtures(target.densities, weights, smoothing, hyper)
+    prior = log_prior((A, mean, sigma, theta, np.ones(m), hyper, target.constants))[0].copy()
+    d_mean, d_theta = prior[1 + m * n :], prior[1 + (m + 1) * n + groups :]
+    d_hyper = d_theta[m * K + m :]
+    fit, d_P, d_sigma, d_filters, d_variance, d_kernels = _visit_rows(
+        target, series, split, sigma, filters, mixtures.kernels
+    )
+    value += prior[0] + fit
+
+    d_raw_A = product(prior[1 : 1 + m * n].reshape(m, n), transposed(target.basis))
+    for j in range(m):
+        d_log_c = n - target.log_scale_precision * log_c[j]
+        for c in range(n):
+            d_log_c += d_raw_A[j, c] * white_A[j, c]
+            d_raw_A[j, c] *= math.exp(log_c[j])
+        gradient[at_xi + j] = d_log_c * target.frame_sd[1, j] - position[at_xi + j]
+        d_variance[j] += 0.5 * d_log_c / split.variance[j]
+        for lag in range(lags):
+            pull = target.filter_precision[j] * filters[j, lag]
+            value -= 0.5 * pull * filters[j, lag]
+            gradient[at_phi + j * lags + lag] = d_filters[j, lag] - pull
+    d_R, d_Psi = _through_projection(split, R, d_P, d_variance, series, d_H[: m * (groups > 0)])
+    d_inverse = product(d_raw_A, transposed(tilted))
+    _add(d_R, -1.0, product(inverse, product(transposed(d_inverse), inverse)))
+    _add(d_R, 1.0 * power, inverse)
+    _add(gradient[: m * m].reshape(m, m), 1.0, product(d_R, transposed(target.origin)))
+    d_tilted = product(transposed(inverse), d_raw_A)
+    for j in range(m):
+        for c in range(k):
+            pull = target.outside_precision[j, c] * (H[j, c] - target.outside[j, c])
+            value -= 0.5 * pull * (H[j, c] - target.outside[j, c])
+            d_H[j, c] += d_tilted[j, m + c] - pull
+    for c in range(n):
+        gradient[at_zeta + c] = -position[at_zeta + c]
+        for i in range(n):
+            gradient[at_zeta + c] += d_mean[i] * target.basis[c, i] * target.level_sd[c]
+    by_channel = product(d_Psi, target.to_white)
+    for i in range(len(target.noise_group)):
+        g = target.noise_group[i]
+        for c in range(n):
+            d_sigma[g] += 2 * sigma[g] * target.to_white[c, i] * by_channel[c, i]
+    for g in range(groups):
+        unit = math.copysign(target.noise_unit[g], position[at_s + g])
+        gradient[at_s + g] = (d_sigma[g] + d_mean[n + g]) * unit
+
+    d_log_theta = np.zeros((m, K))
+    mixture_gradient(
+        target.densities, mixtures, d_kernels, np.zeros((2, m)), d_log_theta, smoothing, d_hyper
+    )
+    for j in range(m):  # the frame holds the mixture's width, and so the knots against the data
+        stretch, d_total = -target.frame[0, j], 0.0
+        for knot in range(K):
+            stretch += theta[j, knot] * target.heights[j, knot]
+        pull = stretch / target.frame_sd[0, j] ** 2
+        value -= 0.5 * pull * stretch
+        for knot in range(K):
+            d_weight = d_theta[j * K + knot] - pull * target.heights[j, knot]
+            d_log_theta[j, knot] += d_weight * theta[j, knot]
+            d_total += d_log_theta[j, knot]
+        for knot in range(K):
+            d_log_g = d_log_theta[j, knot] - d_total * theta[j, knot]
+            gradient[at_r + j * K + knot] += d_log_g * weights[2, j, knot]
+        log_c[j] = math.exp(-log_c[j])
+    for i in range(len(hyper)):
+        gradient[at_hyper + i] = d_hyper[i]
+
+    hyperparameters = d_hyper[len(hyper) :]
+    draw, filled = np.empty(at_hyper + len(hyperparameters)), 0
+    for part in (
+        A.reshape(-1),
+        mean,
+        sigma,
+        theta.reshape(-1),
+        position[at_phi:at_r],
+        log_c,  # by now the innovations' scale
+        hyperparameters,
+    ):
+        for i in range(len(part)):
+            draw[filled + i] = part[i]
+        filled += len(part)
+    return State(value if math.isfinite(value) else -math.inf, gradient, draw)
+
+
+@kernel
+def _add(total: np.ndarray, factor: float, matrix: np.ndarray) -> None:
+    """Add a multiple of `matrix` to the top left corner of `total`."""
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            total[i, j] += factor * matrix[i, j]

@@ -1,0 +1,1 @@
+"""The noisy model of independent rows, with its sources integrated out."""

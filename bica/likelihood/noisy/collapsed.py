@@ -1,0 +1,294 @@
+"""The likelihood with sources and labels integrated out, and its gradient.
+
+Symbols follow docs/sampler.md. For a row x with its offset removed,
+
+    P = B Psi^-1 B',  Q = P^-1,  y = x Psi^-1 B' Q       y = s + noise of covariance Q
+    Q = diag(lambda) + R                                 g_j = mixture j widened by lambda_j
+    G = (V + R)^-1,  J = G V,  L'L = R J,  v = a + (y - a) J + u L
+    p(x) = c(x) N(y; a, V + R) E_u[prod_j g_j(v_j) / N(v_j; a_j, V_j)]
+
+holds for any guide N(a, V). The standard normal row u is part of the chain's state.
+A name that starts with `d_` is the log-likelihood's derivative in that quantity.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bica.likelihood.noisy.rows import TiledRows, weigh_rows
+from bica.matrices import (
+    Floats,
+    Integers,
+    add_corner,
+    cholesky,
+    invert,
+    kernel,
+    product,
+    transposed,
+)
+
+# Moving all of the smallest eigenvalue into lambda would leave R singular.
+_SHARE_MOVED = 0.98
+
+
+class Noise(NamedTuple):
+    """The channel noise as the sources see it."""
+
+    weighted: Floats  # B Psi^-1
+    P: Floats
+    Q: Floats
+    log_determinant: float  # of P
+
+
+class Split(NamedTuple):
+    """Q = diag(lambda) + R. T is Q plus what each source lends from its narrowest kernel."""
+
+    moved: Floats  # lambda
+    total: Floats  # the diagonal of T
+    inverse: Floats  # of T
+    share: float  # of `total` that stays in the kernels
+    slope: Floats  # of log(share), in the inverse of T's correlation matrix
+    narrowest: Integers  # (source, [block, knot])
+    lent: Floats  # as a share of that kernel's variance
+
+
+@kernel
+def source_noise(B: Floats, psi: Floats) -> Noise:
+    m, n = B.shape
+    weighted = np.empty((m, n))
+    for j in range(m):
+        for i in range(n):
+            weighted[j, i] = B[j, i] / psi[i]
+    P = product(weighted, transposed(B))
+    Q, log_determinant = invert(P)
+    return Noise(weighted, P, Q, log_determinant)
+
+
+@kernel
+def split_noise(noise: Noise, mixtures: Floats, most_lent: float) -> Split:
+    """A smooth source lends its kernels' width to R, so that a sharp one leaves less there.
+
+    The lender's lambda may be negative. R blurs v, and where that blur spans a source's detail,
+    u holds sigma still.
+    """
+    m = len(noise.Q)
+    T, total, narrowest = noise.Q.copy(), np.empty(m), np.zeros((m, 2), np.int64)
+    lent = np.empty(m)
+    for j in range(m):
+        least = math.inf
+        for at in range(len(mixtures)):
+            for k in range(mixtures.shape[3]):
+                if mixtures[at, j, 2, k] < least:
+                    least, narrowest[j, 0], narrowest[j, 1] = mixtures[at, j, 2, k], at, k
+        lent[j] = 1 / (1 + least / (most_lent * T[j, j]))
+        T[j, j] += lent[j] * least
+        total[j] = T[j, j]
+    P = invert(T)[0]
+
+    # kappa = tr(C^-16)^(-1/16), a smooth lower bound on the correlation matrix's least eigenvalue
+    size = 0.0
+    for j in range(m):
+        size += P[j, j] * total[j]
+    first = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            first[j, k] = P[j, k] * math.sqrt(total[j] * total[k]) / size
+    power, fifteenth = first, first
+    for _ in range(3):
+        power = product(power, power)
+        fifteenth = product(fifteenth, power)
+    trace = 0.0
+    for j in range(m):
+        for k in range(m):
+            trace += power[j, k] * power[j, k]
+    kappa = trace ** (-1 / 16) / size
+    moved = np.empty(m)
+    for j in range(m):
+        moved[j] = noise.Q[j, j] - (1 - _SHARE_MOVED * kappa) * total[j]
+        for k in range(m):
+            fifteenth[j, k] /= -trace * size
+    return Split(moved, total, P, _SHARE_MOVED * kappa, fifteenth, narrowest, lent)
+
+
+@kernel
+def source_terms(
+    rows: TiledRows,
+    block: int,
+    noise: Noise,
+    moved: Floats,
+    y_map: Floats,
+    mixtures: Floats,
+    d_mixtures: Floats,
+) -> tuple[float, Floats, Floats]:
+    """log N(y; a, V + R) plus the rows' log weights, with its derivatives in `y_map` and R.
+
+    y is [x, 1] times `y_map`. `mixtures` is (source, 3, knot). It covers one block.
+    """
+    observed, m = y_map.shape
+    V, cross = rows.guide_variance[block], rows.cross[block]
+    count = cross[observed - 1, observed - 1]
+    R = np.empty((m, m))
+    total = np.empty((m, m))
+    e_map = np.zeros((observed + m, m))  # y - a, from [x, 1, a]
+    for j in range(m):
+        for k in range(m):
+            R[j, k] = total[j, k] = noise.Q[j, k]
+        R[j, j] -= moved[j]
+        rows.moved[j] = moved[j]
+        total[j, j] = R[j, j] + V[j]
+        e_map[observed + j, j] = -1
+        for i in range(observed):
+            e_map[i, j] = y_map[i, j]
+    G, log_determinant = invert(total)
+    J = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            J[j, k] = G[j, k] * V[k]
+    root, inverse_root = cholesky(product(R, J))
+    mean_map = product(e_map, J)
+    shift_map = np.empty((observed + 2 * m, m))
+    for j in range(m):
+        for i in range(observed + m):
+            shift_map[i, j] = mean_map[i, j]
+        for k in range(m):
+            shift_map[observed + m + k, j] = rows.L[block, k, j] = root[j, k]
+
+    value, d_shift_map = weigh_rows(rows, block, shift_map, mixtures, d_mixtures)
+    value -= 0.5 * count * log_determinant
+    for j in range(m):
+        value += 0.5 * count * math.log(V[j])
+
+    e_transposed = transposed(e_map)
+    crossed = product(cross, e_map)
+    scatter = product(e_transposed, crossed)
+    d_mean_map = d_shift_map[: observed + m]
+    d_J = product(e_transposed, d_mean_map)
+    # Through the Cholesky factor, to R J = V - V G V.
+    inner = transposed(product(d_shift_map[observed + m :], root))
+    for j in range(m):
+        inner[j, j] *= 0.5
+        for k in range(j + 1, m):
+            inner[j, k] = 0
+    d_RJ = product(transposed(inverse_root), product(inner, inverse_root))
+    d_G = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            value -= 0.5 * G[j, k] * scatter[j, k]
+            d_G[j, k] = d_J[j, k] * V[k] - 0.5 * scatter[j, k] - V[j] * d_RJ[j, k] * V[k]
+    d_R = product(G, product(d_G, G))
+    d_y_map = product(d_shift_map[:observed], transposed(J))
+    quadratic = product(crossed[:observed], G)
+    for j in range(m):
+        for k in range(m):
+            d_R[j, k] = -d_R[j, k] - 0.5 * count * G[j, k]
+        for i in range(observed):
+            d_y_map[i, j] -= quadratic[i, j]
+    return value, d_y_map, d_R
+
+
+@kernel
+def log_likelihood(
+    rows: TiledRows,
+    first_block: int,
+    x_map: Floats,
+    B: Floats,
+    psi: Floats,
+    noise: Noise,
+    mixtures: Floats,
+    most_lent: float,
+) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
+    """log p(x, u) - log p(u), summed over the rows.
+
+    A row less its offset is [x, 1] times `x_map`. `mixtures` is (block, source, 3, knot): log
+    weights, means and variances, for the blocks from `first_block` on. Returns the value and the
+    derivatives in B, the offset, psi, the mixtures and Q, the last for `noise_gradient`.
+    """
+    m, n = B.shape
+    W = product(transposed(noise.weighted), noise.Q)
+    y_map, split = product(x_map, W), split_noise(noise, mixtures, most_lent)
+    d_mixtures, cross = np.zeros(mixtures.shape), np.zeros((n + 1, n + 1))
+    value, d_y_map, d_Q = 0.0, np.zeros((n + 1, m)), np.zeros((m, m))
+    for at in range(len(mixtures)):
+        terms = source_terms(
+            rows, first_block + at, noise, split.moved, y_map, mixtures[at], d_mixtures[at]
+        )
+        value += terms[0]
+        add_corner(d_y_map, terms[1])
+        add_corner(d_Q, terms[2])
+        add_corner(cross, rows.cross[first_block + at])
+    count = cross[n, n]
+    value -= 0.5 * count * (noise.log_determinant + n * math.log(2 * math.pi))
+
+    d_W = product(transposed(x_map), d_y_map)
+    d_weighted = product(noise.Q, transposed(d_W))
+    d_offset, d_psi, d_B = np.zeros(n), np.empty(n), np.empty((m, n))
+    for i in range(n):
+        value -= 0.5 * count * math.log(psi[i])
+        d_psi[i] = -0.5 * count / psi[i]
+        for j in range(m):
+            d_offset[i] -= d_y_map[n, j] * W[i, j]
+            d_B[j, i] = d_weighted[j, i] / psi[i]
+            d_psi[i] -= d_B[j, i] * noise.weighted[j, i]
+
+    if n > m:  # the part of x that no y explains; y minimises it, so y's own change drops out
+        fitted = product(y_map, B)
+        residual_map = np.empty((n + 1, n))
+        for c in range(n + 1):
+            for i in range(n):
+                residual_map[c, i] = x_map[c, i] - fitted[c, i]
+        crossed = product(cross, residual_map)
+        with_y = product(transposed(y_map), crossed)
+        for i in range(n):
+            squares = 0.0
+            for c in range(n + 1):
+                squares += residual_map[c, i] * crossed[c, i]
+            value -= 0.5 * squares / psi[i]
+            d_psi[i] += 0.5 * squares / (psi[i] * psi[i])
+            d_offset[i] += crossed[n, i] / psi[i]
+            for j in range(m):
+                d_B[j, i] += with_y[j, i] / psi[i]
+
+    # So far d_Q is d_R. Add the paths through lambda, then W and log |P|.
+    d_log_kappa, d_total = 0.0, np.empty(m)
+    for j in range(m):
+        d_moved = -d_Q[j, j]
+        for at in range(len(mixtures)):
+            for k in range(mixtures.shape[3]):
+                d_moved += d_mixtures[at, j, 2, k]
+        d_log_kappa += d_moved * split.share * split.total[j]
+        d_Q[j, j] += d_moved
+        d_total[j] = d_moved * (split.share - 1)
+    through_W = product(noise.weighted, d_W)
+    d_inverse = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            d_inverse[j, k] = d_log_kappa * split.slope[j, k]
+            d_inverse[j, k] *= math.sqrt(split.total[j] * split.total[k])
+            d_total[j] += d_inverse[j, k] * split.inverse[j, k] / split.total[j]
+    through_T = product(split.inverse, product(d_inverse, split.inverse))
+    for j in range(m):
+        at, k = split.narrowest[j, 0], split.narrowest[j, 1]
+        d_loan = d_total[j] - through_T[j, j]
+        d_mixtures[at, j, 2, k] += d_loan * split.lent[j] ** 2
+        d_Q[j, j] += d_total[j] + d_loan * most_lent * (1 - split.lent[j]) ** 2
+        for k in range(m):
+            d_Q[j, k] += through_W[j, k] - through_T[j, k] + 0.5 * count * noise.P[j, k]
+    return value, d_B, d_offset, d_psi, d_mixtures, d_Q
+
+
+@kernel
+def noise_gradient(noise: Noise, d_Q: Floats, d_B: Floats, d_psi: Floats) -> None:
+    """Carry a derivative in Q on to B and psi."""
+    m, n = d_B.shape
+    symmetric = np.empty((m, m))
+    for j in range(m):
+        for k in range(m):
+            symmetric[j, k] = d_Q[j, k] + d_Q[k, j]
+    unmixing = product(noise.Q, noise.weighted)
+    pulled = product(symmetric, unmixing)
+    through_Q = product(noise.Q, pulled)
+    for j in range(m):
+        for i in range(n):
+            d_B[j, i] -= through_Q[j, i]
+            d_psi[i] += 0.5 * pulled[j, i] * unmixing[j, i]

@@ -1,0 +1,1 @@
+"""The sources of rows under the noisy model, by expectation propagation."""

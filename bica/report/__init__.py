@@ -1,0 +1,116 @@
+"""A fit as one HTML page that needs no other file and runs no script. `page.html` is its text."""
+
+import io
+import os
+import warnings
+from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+
+from bica import plots
+from bica.data.wording import listed
+from bica.data.writers import atomic_path, check_writable
+from bica.plots.diagnostics import slowest_draws
+from bica.plots.panels import require_bayesian
+from bica.posterior.containers import az
+
+_MOST = {"rows": 2500, "sources": 64, "entries": 4096}  # that a page can show legibly
+
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "angle": "{:.1f}°".format,
+    "variance_share": "{:.1%}".format,
+    "confounded_with": lambda others: listed(others, "{}"),
+    "r_hat": "{:.3f}".format,
+    "ess": "{:.0f}".format,
+    "tail_ess": "{:.0f}".format,
+    "mcse_in_sds": "{:.3f}".format,
+    "converged": lambda flag: "yes" if flag else "no",
+    "only_upper_bound": lambda flag: "yes" if flag else "no",
+}
+
+
+def write_report(fit: Any, path: str | os.PathLike[str], *, title: str = "") -> None:
+    """Write the verdict, figures and diagnostics of a BICA fit as one HTML page.
+
+    Parameters
+    ----------
+    fit : BICA
+    path : path
+        An earlier file there is replaced only once the page is complete.
+    title : str, optional
+        Names the data, in the page's heading.
+    """
+    require_bayesian(fit)
+    check_writable(path)
+    pages = Environment(loader=PackageLoader("bica.report", "."), autoescape=True, trim_blocks=True)
+    pages.filters |= {"table": _table, "number": "{:,}".format}
+    page = pages.get_template("page.html").render(
+        fit=fit,
+        name=title,
+        summary=fit.summary(),
+        slowest=_slowest(fit),
+        chains=_chains(fit),
+        draw=partial(_image, fit),
+        most=_MOST,
+    )
+    with atomic_path(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _slowest(fit: Any) -> pd.DataFrame:
+    draws = slowest_draws(fit, 12)
+    table = draws.coords.to_dataset().to_dataframe().set_index(["kind", "channel"])
+    # In sds, since ArviZ takes a quantity in tiny units for a constant.
+    scaled = (draws / draws.std(("chain", "draw"))).reset_coords(drop=True).to_dataset()
+    scaled = scaled.transpose("chain", "draw", ...)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        table["ess"] = az.ess(scaled, method="bulk")["draws"].to_numpy()
+        table["tail_ess"] = az.ess(scaled, method="tail", prob=(0.05, 0.95))["draws"].to_numpy()
+        table["mcse_in_sds"] = az.mcse(scaled)["draws"].to_numpy()
+    return table.rename_axis(["estimate", "channel"])
+
+
+def _chains(fit: Any) -> pd.DataFrame:
+    statistics = fit.idata_["sample_stats"]
+    return pd.DataFrame(
+        {
+            "divergences": statistics["diverging"].sum("draw").to_series(),
+            "acceptance_rate": statistics["acceptance_rate"].mean("draw").to_series(),
+            "mean_log_density": statistics["lp"].mean("draw").to_series().map("{:,.1f}".format),
+        }
+    )
+
+
+def _table(frame: pd.DataFrame) -> str:
+    cells = frame.reset_index()
+    for name in _FORMATS.keys() & cells.columns:
+        cells[name] = cells[name].map(_FORMATS[name], na_action="ignore")
+    return cells.rename(columns=lambda name: name.replace("_", " ")).to_html(
+        index=False, border=0, escape=True, na_rep="", float_format="{:.4g}".format
+    )
+
+
+def _image(fit: Any, name: str) -> dict[str, Any]:
+    """That figure of `bica.plots`, as the attributes of an img element."""
+    options: dict[str, Any] = {}
+    if name in ("sources", "mixing", "densities", "checks"):
+        options["which"] = np.sort(np.argsort(~fit.identified_, kind="stable")[: _MOST["sources"]])
+    if name == "sources":
+        start = int(min(fit.kept_rows_[0], max(0, len(fit.index_) - _MOST["rows"])))
+        options["rows"] = slice(start, start + _MOST["rows"])
+    image = io.BytesIO()
+    with plt.ioff(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell such names out
+        figure = np.ravel(getattr(plots, name)(fit, **options))[0].figure
+        try:
+            figure.savefig(image, format="png", dpi=130)
+        finally:
+            plt.close(figure)
+    source = f"data:image/png;base64,{b64encode(image.getvalue()).decode()}"
+    return {"source": source, "width": round(96 * figure.get_figwidth())}

@@ -1,0 +1,1 @@
+"""Chains of the model with memory, or without noise."""

@@ -1,0 +1,1 @@
+"""Chains of the noisy model of independent rows."""

@@ -1,0 +1,153 @@
+"""A chain of the noisy model of independent rows: its guide, tables, missing cells and start."""
+
+import numpy as np
+
+from bica.densities.cubics import table_resolution
+from bica.likelihood.noisy.problem import NoisyProblem
+from bica.likelihood.noisy.rows import update_cross
+from bica.likelihood.noisy.target import raw_parameters
+from bica.likelihood.noisy.tiles import Layout
+from bica.sampler.adaptation import Chain
+from bica.sampler.hmc import Sweeps, Tuning
+from bica.sampler.noisy import curvature
+from bica.sampler.noisy.imputation import NO_CELLS, fit_cells
+from bica.sampler.noisy.moves import evaluate_batch, run_sweeps
+
+_NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
+_NEGLIGIBLE_COUPLING = 1e-4  # for each cell
+_WALL_WIDTH = 2.0
+_GROUPS_PER_COORDINATE = (4, 10)  # early and late in warm-up
+
+
+class NoisyChain(Chain):
+    def __init__(self, problem: NoisyProblem, rng: np.random.Generator, search: int = 0) -> None:
+        positive = np.append(problem.index["s"], problem.index["r"])
+        super().__init__(problem, rng, curvature.coordinate_blocks(problem), positive)
+        self.search = search
+        count, m = problem.count, problem.sources
+        self.layout = Layout(problem.block, problem.pilot_rows.shape[1] + 1 + 2 * m)
+        self.rows = self.layout.rows(
+            problem.pilot_rows, rng.standard_normal((count, m), np.float32)
+        )
+        self.target = problem.target._replace(wall_width=np.full(m, count**-0.5))
+        if self.large:  # lending makes u matter more, and a large problem would rather hold u still
+            self.target = self.target._replace(most_lent=0.0)
+        self.position = problem.position(problem.start, problem.prior.start, self.target.wall_width)
+        self._resolve_tables(self.position, np.zeros((1, m)))
+        self.cells = NO_CELLS
+        self._fit_cells(self.position)
+
+    def evaluate(self) -> tuple[float, np.ndarray]:
+        """The log density and its gradient here. Also brings the rows' outputs up to date."""
+        values, gradients = evaluate_batch(
+            self.position[None], self.target, self.rows, self.problem.prior.function
+        )
+        return values[0], gradients[0]
+
+    def sweep(
+        self, count: int, tuning: Tuning | None = None, totals: np.ndarray = _NO_TALLY
+    ) -> Sweeps:
+        result = self._no_sweeps(count)
+        state = (self.position, self.target, self.rows, self.cells, self.problem.prior.function)
+        run_sweeps(*state, self.mass, tuning or self.tuning, self.rng, result, totals)
+        return result
+
+    def latent_variables(self, drawn: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """S. Each kernel is drawn given v, and then the sources are Gaussian given the row."""
+        densities = self.problem.densities(drawn)
+        theta, knots, variances = (
+            np.reshape(x, (-1, *drawn["theta"].shape)) for x in densities.raw
+        )
+        self.evaluate()
+        rows, m, block = self.rows, self.problem.sources, self.problem.block
+        v = self.layout.gather(rows.tiles[:, -2 * m : -m] + rows.shifts)
+        total = variances + rows.moved[:, None]
+        with np.errstate(divide="ignore"):
+            odds = np.log(theta / total**0.5)[block]
+        odds -= 0.5 * (v[:, :, None] - knots[block]) ** 2 / total[block]
+        at = block[:, None], range(m), (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=2)
+        raw, _, psi = raw_parameters(self.position, self.target)
+        x = self.layout.gather(rows.tiles[:, : len(psi)]) @ self.target.basis - raw[m]
+        weighted, own = raw[:m] / psi, 1 / variances[at]
+        pull = self.rng.normal(x, psi**0.5) @ weighted.T
+        pull += own * self.rng.normal(knots[at], own**-0.5)
+        precision = weighted @ raw[:m].T + own[:, :, None] * np.eye(m)
+        sources = np.linalg.solve(precision, pull[:, :, None])[:, :, 0]
+        return {"S": (sources - densities.location) / densities.spread}
+
+    def _start(self) -> None:
+        """Start about two posterior sds from where this chain's search ended."""
+        self._adapt(3, self.tuning._replace(max_steps=0, adaptation_rate=0.5), memory=0)
+        problem, start = self.problem, self.position.copy()
+        Z, s, t = (problem.index[name] for name in "Zst")
+        noise = problem.source_noise(start)
+        self.position[Z] = np.linalg.solve(problem.pilot.searches[self.search].T, start[Z])
+        self._disperse(np.setdiff1d(Z, Z.diagonal()))
+        sd = np.sqrt(self.variances)
+        self.position[s] *= np.exp(
+            np.minimum(2 * sd[s] / start[s], 0.7) * self.rng.uniform(-1, 1, len(s))
+        )
+        self.position[t] += problem.source_noise(self.position) - noise
+        if not np.isfinite(self.evaluate()[0]):  # outside a user's prior
+            self.position = start
+
+    def _fit_cells(self, position: np.ndarray) -> None:
+        if gaps := self.problem.gaps:
+            raw, _, psi = raw_parameters(position, self.target)
+            stand_in = raw[-1], raw[:-1].T @ raw[:-1] + np.diag(psi)
+            self.cells = fit_cells(gaps, self.layout, self.rows, self.target.basis, *stand_in)
+
+    def _adapt(self, count: int, tuning: Tuning, memory: float) -> None:
+        """Sweep, then refit the guide, tables, mass matrix and trajectories to those sweeps."""
+        problem, index = self.problem, self.problem.index
+        totals = np.zeros((3, *self.rows.shifts.shape), np.float32)
+        window = self.sweep(count, tuning, totals)
+        positions, smoothing = (
+            window.positions[count // 4 :],
+            window.draws[count // 4 :, index["t"]],
+        )
+        self._fit_guide(totals / count)
+        self._resolve_tables(positions[-1], smoothing)
+        self._fit_cells(positions.mean(axis=0))
+        if self.target.standardize:
+            # The standard error of a variance of V, which is how finely the data measure t.
+            V = self.target.densities.shares @ self.rows.guide_variance
+            wall_width = _WALL_WIDTH * V * (2 / problem.count) ** 0.5
+            self.target = self.target._replace(wall_width=wall_width)
+            for position, value in zip(positions, smoothing, strict=True):
+                problem.set_smoothing(position, value, wall_width)
+            self.position = positions[-1].copy()
+        self.sweep(2, tuning._replace(max_steps=0))  # u has a new meaning under a new guide
+
+        arguments = (problem, self.target, self.rows, self.blocks, positions)
+        precision = _GROUPS_PER_COORDINATE[memory > 0]
+        parts = (
+            curvature.fisher_information(*arguments, precision, self.rng),
+            curvature.prior_curvature(*arguments),
+        )
+        self.set_mass([fisher + prior for fisher, prior in zip(*parts, strict=True)], memory)
+        coupling = float(((self.rows.L[self.rows.blocks] @ self.rows.slopes) ** 2).sum())
+        if self.large and coupling < _NEGLIGIBLE_COUPLING * problem.count * problem.sources:
+            self._fit_trajectories(positions, [index["Z"]], None)
+        else:
+            self._fit_trajectories(positions, [index["Z"], index["s"]], coupling)
+
+    def _fit_guide(self, means: np.ndarray) -> None:
+        """Choose V and a so that, on average, a row's log weight has no slope or curvature in v."""
+        rows, m = self.rows, self.problem.sources
+        shifts, scores, squares = means
+        sums = np.add.reduceat(squares.sum(axis=2, dtype=float), rows.first_tiles[:-1])
+        information = sums / (self.problem.count * self.target.densities.shares[:, None])
+        # Without blocks no source is wider than 1; with them, each is no wider than its scale.
+        least = self.problem.block_scales(self.position) ** -2
+        rows.guide_variance[:] = 1 / np.maximum(information, least)
+        rows.tiles[:, -2 * m : -m] += shifts + rows.guide_variance[rows.blocks, :, None] * scores
+        update_cross(rows)
+
+    def _resolve_tables(self, position: np.ndarray, smoothing: np.ndarray) -> None:
+        densities = self.target.densities
+        variances = densities.kernel_variances + 0.5 * smoothing.min(axis=0)[:, None]
+        core, self.rows.bits[:] = table_resolution(
+            densities.knots, variances**0.5, self.problem.count
+        )
+        self.rows.core[:] = core * self.problem.block_scales(position)

@@ -1,0 +1,129 @@
+"""Runs chains side by side in threads, which the kernels allow by releasing the GIL."""
+
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from rich.progress import Progress
+
+from bica.likelihood.exact.problem import ExactProblem
+from bica.likelihood.noisy.problem import NoisyProblem
+from bica.likelihood.problem import Problem, record_of
+from bica.sampler.adaptation import Chain
+from bica.sampler.exact.chain import ExactChain
+from bica.sampler.hmc import STATISTICS
+from bica.sampler.noisy.chain import NoisyChain
+
+# Work is counted in cells (rows times sources) visited by one gradient, plus a cost for each table.
+_TABLE_COST = 750
+_CHUNK_WORK = 4 * 10**7
+_BUDGET_WORK = 8 * 10**8
+_LEAST_ACCEPTANCE = 0.6
+_MOST_DIVERGENT = 0.005
+
+
+def read_model(model: pm.Model) -> Problem:
+    return NoisyProblem(model) if record_of(model).constants is None else ExactProblem(model)
+
+
+def new_chain(problem: Any, rng: np.random.Generator, number: int) -> Chain:
+    """Chains take the pilot's independent searches in turn as their starts."""
+    kind = NoisyChain if isinstance(problem, NoisyProblem) else ExactChain
+    return kind(problem, rng, number % len(problem.pilot.searches))
+
+
+class Runner:
+    """Chains, and the draws that they have made so far.
+
+    Each chain has its own generator and works in chunks of a size fixed by the problem, so
+    neither the number of threads nor the speed of the machine affects a draw.
+    """
+
+    def __init__(
+        self, problem: Problem, seeds: np.ndarray, threads: int, progress: Progress
+    ) -> None:
+        self.chains = [
+            new_chain(problem, np.random.default_rng(x), at) for at, x in enumerate(seeds)
+        ]
+        self.threads, self.progress = threads, progress
+        self.tuned = 0  # sweeps of each chain that are not draws
+        self._gradient_work = problem.sources * (
+            problem.count + _TABLE_COST * (problem.block.max() + 1)
+        )
+        self._chunks: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in seeds]
+
+    @property
+    def count(self) -> int:
+        """The number of draws that every chain has."""
+        return min(sum(len(draws) for draws, _ in chunks) for chunks in self._chunks)
+
+    def results(self) -> tuple[np.ndarray, np.ndarray]:
+        """Draws and statistics, as (chain, draw, column)."""
+        count = self.count
+        draws, statistics = (
+            np.array(
+                [np.vstack([chunk[part] for chunk in chunks])[:count] for chunks in self._chunks]
+            )
+            for part in range(2)
+        )
+        return draws, statistics
+
+    def budget(self) -> int:
+        """The most draws a chain may make unless the user says otherwise."""
+        chain = self.chains[0]
+        multiple, least = chain.budgets[chain.large]
+        gradients = max(multiple * _BUDGET_WORK / self._gradient_work, least)
+        return int(np.clip(round(gradients / self._sweep_gradients(), -1), 150, 20_000))
+
+    def warm_up(self, sweeps: int) -> None:
+        self.tuned = sweeps
+        self._run([chain.warm_up(sweeps) for chain in self.chains], "Warming up", sweeps)
+
+    def struggling(self) -> bool:
+        """Whether some chain has left the region that it was tuned for."""
+        by_chain = dict(zip(STATISTICS, self.results()[1].mean(axis=1).T, strict=True))
+        return bool(
+            by_chain["acceptance_rate"].min() < _LEAST_ACCEPTANCE
+            or by_chain["diverging"].mean() > _MOST_DIVERGENT
+        )
+
+    def retune(self, sweeps: int) -> None:
+        """Adapt again, and count the draws so far as warm-up."""
+        self._run([chain.retune(sweeps) for chain in self.chains], "Tuning again", sweeps)
+        self.tuned += self.count + sweeps
+        self._chunks = [[] for _ in self.chains]
+
+    def extend(self, total: int) -> None:
+        size = int(np.ceil(_CHUNK_WORK / self._gradient_work / self._sweep_gradients()))
+        counts = np.diff([*range(self.count, total, size), total]).astype(int)
+
+        def job(chain: Chain, chunks: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[int]:
+            for count in counts:
+                chunks.append(chain.sweep(count)[1:])
+                yield count
+
+        self._run([*map(job, self.chains, self._chunks)], f"Drawing up to {total:,}", counts.sum())
+
+    def _sweep_gradients(self) -> float:
+        tunings = [chain.tuning for chain in self.chains]
+        return float(
+            np.mean([1 + min(p.path_length / p.step_sizes[0], p.max_steps) for p in tunings])
+        )
+
+    def _run(self, jobs: list[Iterator[int]], description: str, sweeps: int) -> None:
+        """Advance the jobs in turn, so that an interrupt finds them about equally far on."""
+        task = self.progress.task_ids[0]
+        self.progress.update(task, description=description, completed=0, total=len(jobs) * sweeps)
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            running = {pool.submit(next, job, 0): job for job in jobs}
+            while running:
+                for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                    job = running.pop(future)
+                    if count := future.result():
+                        self.progress.advance(task, count)
+                        running[pool.submit(next, job, 0)] = job
+        finally:
+            pool.shutdown(cancel_futures=True)

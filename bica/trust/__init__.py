@@ -1,0 +1,1 @@
+"""How far a fit can be trusted: convergence, and a verdict on each source."""

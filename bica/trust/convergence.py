@@ -1,0 +1,137 @@
+"""Whether the chains agree and have drawn enough."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bica.posterior.containers import az
+from bica.trust.verdicts import Doubts, source_doubts
+
+# Beyond this many quantities the largest R-hat passes 1.01 by chance long after the draws suffice.
+_MANY = 250
+_MOST_DIVERGENT = 0.01
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """R-hat and bulk ESS of A and sigma, against their goals.
+
+    The rows of A that are judged are those of the identified sources. If there are none, they
+    are all but the near-Gaussian ones, which no number of draws would pin down.
+    """
+
+    rhat: xr.Dataset
+    ess: xr.Dataset
+    doubts: Doubts
+    divergent_share: float
+
+    @property
+    def identified(self) -> np.ndarray:
+        return self.doubts.verdict == "identified"
+
+    @property
+    def judged(self) -> np.ndarray:
+        any_identified = self.identified.any()
+        return self.identified if any_identified else self.doubts.verdict != "near-Gaussian"
+
+    def _judged(self, statistic: xr.Dataset) -> np.ndarray:
+        values = np.append(statistic["A"].to_numpy()[self.judged], statistic.get("sigma", []))
+        return values if len(values) else statistic["A"].to_numpy()
+
+    @property
+    def many(self) -> bool:
+        return self.ess["A"].size > _MANY
+
+    @property
+    def goals(self) -> tuple[float, int]:
+        return (1.05, 100) if self.many else (1.01, 400)
+
+    @property
+    def worst_rhat(self) -> float:
+        return float(self._judged(self.rhat).max())
+
+    @property
+    def least_ess(self) -> float:
+        return float(self._judged(self.ess).min())
+
+    def shortfalls(self, name: str) -> np.ndarray:
+        """Roughly how many times more draws the goals need, for each row of A or entry of sigma.
+        It is at most 1 once they are met."""
+        if name not in self.rhat:
+            return np.zeros(0)
+        rhat, ess = self.goals
+        both = np.maximum(
+            (self.rhat[name].to_numpy() - 1) / (rhat - 1), ess / self.ess[name].to_numpy()
+        )
+        return both.max(axis=1) if name == "A" else np.atleast_1d(both)
+
+    @property
+    def shortfall(self) -> float:
+        rhat, ess = self.goals
+        return max((self.worst_rhat - 1) / (rhat - 1), ess / self.least_ess)
+
+    @property
+    def converged(self) -> bool:
+        return self.shortfall <= 1 and self.divergent_share <= _MOST_DIVERGENT
+
+    def reach(self, draws: int, budget: int) -> float:
+        """The greatest shortfall that the rest of the budget might still make up. A greater one
+        means that the chains lie in different modes, or all but stand still."""
+        enough, hopeless = (budget / 4, 3) if self.many else (1000, 10)
+        if draws >= budget:
+            return 1.0
+        clear = draws >= enough or np.median(self._judged(self.rhat)) > 1.5
+        return hopeless * budget / draws if clear else np.inf
+
+    def within(self, reach: float) -> tuple[float, list[int]]:
+        """The shortfall once the identified sources beyond that reach are given up, and those
+        sources. None is given up if that would leave none."""
+        by_source = self.shortfalls("A")
+        hopeful = self.identified & (by_source <= reach)
+        if not hopeful.any():
+            return self.shortfall, []
+        shortfall = np.append(by_source[hopeful], self.shortfalls("sigma")).max()
+        return float(shortfall), np.flatnonzero(self.identified & ~hopeful).tolist()
+
+    def table(self, variance_share: np.ndarray) -> pd.DataFrame:
+        """One row for each source; docs/results.md explains the columns."""
+        columns = self.doubts._asdict() | {
+            "variance_share": variance_share,
+            "r_hat": self.rhat["A"].max("channel").to_numpy(),
+            "ess": self.ess["A"].min("channel").to_numpy(),
+            "converged": self.shortfalls("A") <= 1,
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(variance_share), name="source"))
+
+
+def first_round(entries: int) -> int:
+    """The fewest draws in a chain with which that many entries of A often meet their goals."""
+    return 150 if entries > _MANY else 400
+
+
+def assess(
+    posterior: xr.Dataset, diverging: np.ndarray, findings: Mapping[str, Any]
+) -> Convergence:
+    draws = posterior[[name for name in ("A", "sigma") if name in posterior]]
+    # ArviZ takes a range below 1e-15 for a constant, whatever the units, and calls it perfect.
+    # A power of two rescales exactly. Other factors would break the tie about the median in the
+    # folded R-hat by rounding, so that a loaded fit's R-hat could differ from the original's.
+    spread = draws.std(("chain", "draw"))
+    unit: Any = 2 ** np.rint(np.log2(spread.where(spread > 0)))
+    draws = (draws / unit).fillna(0)
+    count = draws.sizes["draw"]
+    if count < 8:
+        rhat, ess = xr.full_like(spread, np.inf), xr.ones_like(spread)
+    else:
+        # A single chain is judged by its quarters.
+        halves = [draws.isel(draw=slice(at, at + count // 2)) for at in (0, count // 2)]
+        chains = draws if draws.sizes["chain"] > 1 else xr.concat(halves, "chain", join="override")
+        with np.errstate(all="ignore"):
+            rhat, ess = az.rhat(chains), az.ess(draws, method="bulk")
+        stuck = (draws.max("draw") == draws.min("draw")).any("chain")
+        rhat, ess = rhat.where(~stuck).fillna(np.inf), ess.where(~stuck).fillna(1)
+    return Convergence(rhat, ess, source_doubts(posterior, findings), float(np.mean(diverging)))
