@@ -13,8 +13,6 @@ import numpy as np
 from calibration_worlds import Setting
 from scipy import stats
 
-from bica.likelihood.prior import SCALAR_SETTINGS
-
 # An exact sampler fails each test about once in 5,000 runs, given up to 17 quantities.
 LARGEST_Z, LEAST_P = 4.5, 1e-5
 JOINT_PER_RANK = 10  # replications
@@ -31,19 +29,18 @@ def wrong_dirichlet(chain):
     chain.target = chain.target._replace(densities=wrong)
 
 
-def _scale_constants(chain, at, factor):
-    constants = chain.target.constants.copy()
-    constants[at] *= factor
-    chain.target = chain.target._replace(constants=constants)
+def _change_priors(chain, **changes):
+    chain.target = chain.target._replace(priors=chain.target.priors._replace(**changes))
 
 
 def wrong_prior_scale(chain):
     """Halves the scale of A, in the Normal and the LU prior alike."""
-    _scale_constants(chain, SCALAR_SETTINGS + np.arange(len(chain.target.centre)), 0.5)
+    _change_priors(chain, unit=chain.target.priors.unit / 2)
 
 
 def wrong_tilt_prior(chain):
-    _scale_constants(chain, SCALAR_SETTINGS - 3, 0.8)
+    blocks = chain.target.priors.blocks
+    _change_priors(chain, blocks=blocks._replace(tilt_sd=0.8 * blocks.tilt_sd))
 
 
 def extra_noise(chain):
@@ -63,7 +60,8 @@ def halved_noise(chain):
 
 
 def wrong_filter_prior(chain):
-    chain.target = chain.target._replace(filter_precision=4 * chain.target.filter_precision)
+    memory = chain.target.priors.memory
+    _change_priors(chain, memory=memory._replace(filter_sd=memory.filter_sd / 2))
 
 
 def wrong_leftover(chain):

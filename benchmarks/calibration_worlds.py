@@ -10,13 +10,12 @@ import pymc as pm
 from bica.autoregression import stretches
 from bica.likelihood.noisy.rows import update_cross
 from bica.likelihood.noisy.target import raw_parameters
-from bica.model.graph import FittedRows
-from bica.model.memory import RowOrder
+from bica.model.graph import ICAModel
+from bica.model.mixtures import derived_variables, raw_mixtures
 from bica.model.settings import Hyperparameters
-from bica.pilot.build import recorded_model
-from bica.pilot.constants import exact_constants
-from bica.pilot.findings import Findings
-from bica.pilot.start import Pilot
+from bica.model.sources import weight_roots
+from bica.model.spec import Findings, FittedRows, ModelSpec, Pilot
+from bica.pilot.constants import exact_constants, noisy_constants
 from bica.sampler.run import new_chain, read_model
 
 ROWS = 20
@@ -33,10 +32,9 @@ HYPER = Hyperparameters(
     innovation_scale_sd=0.3,
 )
 LARGE = {
-    "bica.sampler.adaptation._LARGE": 0,
-    "bica.sampler.adaptation._MOST_FOR_LEAPFROG": 0,
+    "bica.model.spec.ModelSpec.large": True,
     "bica.sampler.noisy.curvature.LARGEST_DENSE": 0,
-    "bica.sampler.exact.chain.LARGEST_DENSE": 0,
+    "bica.sampler.exact.curvature.LARGEST_DENSE": 0,
 }
 STILL = {"bica.sampler.noisy.chain._NEGLIGIBLE_COUPLING": np.inf}
 
@@ -49,7 +47,7 @@ class Setting:
     channels: int = 2
     missing: float = 0.0
     blocks: bool = False
-    large: bool = False  # a block-diagonal mass matrix, and the two-stage integrator
+    large: bool = False  # a block-diagonal mass matrix, and a large problem's tuning
     still: bool = False  # trajectories leave u alone, as on a large problem with little noise
 
     def world(self):
@@ -69,15 +67,15 @@ class World:
         self.missing = rng.random(values.shape) < setting.missing
         self.missing[self.missing.all(axis=1), 0] = False
         self.block = BLOCKS * setting.blocks
-        table = FittedRows(values, values, np.arange(ROWS), range(n), self.block)
-        self.order = RowOrder(
-            np.cumsum(np.diff(self.block, prepend=0) != 0), self.block, setting.lags
-        )
+        table = FittedRows(values, np.arange(ROWS), range(n), self.block, values)
         groups = {"none": None, "shared": np.zeros(n, int), "channel": np.arange(n)}[setting.noise]
-        given = self.pilot, self._constants(table), groups, setting.prior, HYPER, Findings()
-        self.model = recorded_model(table, *given)
+        mixtures, exact = self._constants(table)
+        spec = ModelSpec(
+            table, self.pilot, setting.prior, HYPER, mixtures, groups, exact, Findings()
+        )
+        self.model, self.order = ICAModel(spec), spec.order
         with_gaps = replace(table, values=np.where(self.missing, np.nan, values))
-        self.problem = read_model(recorded_model(with_gaps, *given))
+        self.problem = read_model(ICAModel(replace(spec, rows=with_gaps)))
 
     def draws(self, count, seed):
         """Parameters and data, from the PyMC model."""
@@ -128,7 +126,7 @@ class World:
 
     def _fit(self, drawn, S):
         """A rough log-likelihood of the sources."""
-        drawn, later = drawn | self.problem.derived(drawn), self.order.later
+        drawn, later = drawn | derived_variables(self.problem.spec, drawn), self.order.later
         past = (S[later - 1 - lag] * drawn["filter"][:, lag] for lag in range(self.setting.lags))
         theta, knots, widths = (
             drawn[f"block_{name}"][self.block[later]] if self.setting.blocks else drawn[name]
@@ -138,19 +136,13 @@ class World:
         kernels = theta / widths * np.exp(-0.5 * ((z - knots) / widths) ** 2)
         return np.log(kernels.sum(axis=2) + 0.01).sum()
 
-    def _hyperparameters(self, draw):
-        names = self.problem.prior.shapes
-        return np.hstack(
-            [[], *((np.log(draw[x]) if "variance" in x else draw[x]).ravel() for x in names)]
-        )
-
     def _draw_roots(self, chain, draw, rng):
         """The weights' roots have one coordinate more than theta: their total, a log-normal."""
         densities, theta = self.problem.mixtures, draw["theta"]
         variance = 1 / densities.radial_precision
         mean = theta.shape[1] * densities.concentration * variance
         totals = rng.lognormal(mean, variance**0.5, (len(theta), 1))
-        chain.position[self.problem.index["r"]] = self.problem._weight_roots(theta * totals)
+        chain.position[self.problem.index["r"]] = weight_roots(theta * totals, densities)
 
 
 class NoisyWorld(World):
@@ -163,8 +155,7 @@ class NoisyWorld(World):
         rows.tiles[layout.tile, : x.shape[1], layout.within] = x @ problem.inverse_basis
         update_cross(rows)
         chain._fit_cells(chain.position)  # the proposals stay those of the chain's own position
-        core, hyper = [draw[v.name] for v in problem.core], self._hyperparameters(draw)
-        chain.position = problem.position(core, hyper, chain.target.wall_width)
+        chain.position = problem.position(draw, chain.target.wall_width)
         self._draw_roots(chain, draw, rng)
 
         rows.tiles[:, -2:] = 0
@@ -178,9 +169,9 @@ class NoisyWorld(World):
     def _draw_v(self, chain, draw, x, rng):
         """Each kernel is drawn given its source. Then v has that kernel widened by lambda as its
         prior, and y is v plus noise of covariance R."""
-        densities, moved = self.problem.densities(draw), chain.rows.moved
+        densities, moved = raw_mixtures(self.problem.spec, draw), chain.rows.moved
         theta, knots, variances = (
-            np.reshape(part, (-1, *draw["theta"].shape))[self.block] for part in densities.raw
+            np.reshape(part, (-1, *draw["theta"].shape))[self.block] for part in densities[:3]
         )
         sources = (densities.location + densities.spread * draw["S"])[:, :, None]
         odds = np.log(theta / variances**0.5 + 1e-300) - 0.5 * (sources - knots) ** 2 / variances
@@ -195,7 +186,7 @@ class NoisyWorld(World):
         return prior + own * np.linalg.solve(total, error[:, :, None])[:, :, 0]
 
     def _constants(self, table):
-        return None
+        return noisy_constants(table, self.pilot, HYPER), None
 
     def _observe(self, draw):
         problem, standard = self.problem, self.visible(draw) / self.pilot.scale
@@ -224,7 +215,7 @@ class ExactWorld(World):
     def place(self, chain, draw, rng):
         """Move the chain to the drawn parameters and cells, and draw its other variables."""
         U, deviations = self.problem.index["U"], draw["X"] - self.pilot.centre
-        chain.position = self.problem.position(draw, self._hyperparameters(draw))
+        chain.position = self.problem.position(draw)
         chain.position[U] = chain.position[U] @ np.linalg.inv(chain.target.origin)
         self._draw_roots(chain, draw, rng)
         if self.missing.any():
@@ -240,27 +231,30 @@ class ExactWorld(World):
     def quantities(self, drawn):
         """Also how far the parameters are from the observed ties."""
         problem, target = self.problem, self.problem.target
-        position = problem.position(drawn, problem.prior.start)
+        position = problem.position(drawn)
         xi, zeta, H = (position[problem.index[name]] for name in ("xi", "zeta", "H"))
-        outside = (target.outside_precision * (H - target.outside) ** 2).sum()
+        outside = (((H.ravel() - target.outside) / target.outside_sd) ** 2).sum()
         # xi is NaN if a planted bug has allowed more noise than the record has variance.
         distance = np.nan_to_num(xi @ xi + zeta @ zeta + outside, nan=np.inf)
         return [*super().quantities(drawn), distance]
 
     def _constants(self, table):
-        pilot, runs = self.pilot, stretches(table.rows, table.block)
+        pilot, runs = self.pilot, stretches(table.positions, table.block)
         covariance = pilot.mixing.T @ pilot.mixing + np.diag(pilot.sigma**2)
         noisy = self.setting.noise != "none"
-        constants = exact_constants(table, runs, pilot, covariance, noisy, HYPER)
+        mixtures, constants = exact_constants(table, runs, pilot, covariance, noisy, HYPER)
         # A larger covariance leaves room for most of the noise that the prior allows.
         covariance = constants.white_covariance * (4 if noisy else 1)
-        return replace(constants, filter_sd=np.array([0.3, 0.4]), white_covariance=covariance)
+        return mixtures, replace(
+            constants, filter_sd=np.array([0.3, 0.4]), white_covariance=covariance
+        )
 
     def _observe(self, draw):
-        problem, ties = self.problem, draw.keys() & {"frame", "level", "outside"}
+        problem, ties = self.problem, {name: draw[name] for name in ("frame", "level")}
+        ties |= {"outside": draw["outside"].ravel()} if "outside" in draw else {}
         problem.deviations = self.visible(draw)
         problem.white = (problem.target.to_white @ problem.deviations.T).astype(np.float32)
-        problem.target = problem.target._replace(**{name: draw[name] for name in ties})
+        problem.target = problem.target._replace(**ties)
 
     def _origin(self, drawn):
         return self.pilot.centre

@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -20,7 +21,6 @@ from picard import Picard
 from threadpoolctl import threadpool_limits
 
 import bica
-from bica.posterior.containers import az
 from bica.sampler.run import new_chain, read_model
 
 SEED = 2027

@@ -127,8 +127,8 @@ def serial_run(seed, shuffle):
     sources = simulate_blocks("serial-laplace", random_state=seed).sources
     if shuffle:
         sources = np.random.default_rng(seed).laplace(scale=0.5**0.5, size=sources.shape)
-        record = bica.build_model(sources @ mixing.T, random_state=seed).record
-        return {"adjusted": record.pilot.filters.size > 0 or record.findings.inflation is not None}
+        spec = bica.build_model(sources @ mixing.T, random_state=seed).spec
+        return {"adjusted": spec.lags > 0 or spec.findings.inflation is not None}
     fit = fitted(sources @ mixing.T, seed)
     errors, order = errors_in_A(fit, mixing)
     lower, upper = np.quantile(fit.idata_["posterior"]["A"], [0.05, 0.95], axis=(0, 1))

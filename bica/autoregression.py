@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import toeplitz
+from scipy.signal import lfilter, lfiltic
 
 from bica.arguments import check_count
 from bica.matrices import Floats, Integers, add_term, entry_point, kernel
@@ -178,6 +179,13 @@ def yule_walker(autocovariance: Floats) -> tuple[Floats, Floats]:
     return filters, guarded[:, 0] - (filters * guarded[:, 1:]).sum(axis=1)
 
 
+def common_innovations(series: np.ndarray, autocovariance: Floats, spans: Integers) -> Any:
+    """After the one filter that suits the sum of those autocovariances, and that filter. It leaves
+    any mixing of the series as it is."""
+    taps = yule_walker(autocovariance.sum(axis=0, keepdims=True))[0]
+    return innovations(series, taps.repeat(len(series), 0).astype(series.dtype), spans), taps[0]
+
+
 def joint_covariance(covariances: Floats) -> Floats:
     """That of a row and the rows before it, side by side, from what `lagged_covariances` gives."""
     lags = range(len(covariances))
@@ -233,7 +241,7 @@ def spectral_distances(autocovariance: Floats, rows: int) -> Floats:
     return gain - 0.5 * np.log(rows) * lags
 
 
-def alike(gaussian: np.ndarray, distances: Floats) -> np.ndarray:
+def alike(gaussian: np.ndarray, distances: Floats | float = 0.0) -> np.ndarray:
     """Which of the `gaussian` sources have another whose spectrum they are not shown to differ
     from. Nothing tells two such sources apart."""
     pairs = np.outer(gaussian, gaussian) & (distances < _STRONG_EVIDENCE)
@@ -252,3 +260,24 @@ def check_lags(lags: Any, runs: Integers) -> None:
             "them. Epochs, blocks and rows that were set aside each start a new stretch. Use fewer "
             "lags or longer stretches."
         )
+
+
+class RowOrder:
+    """Which rows have `lags` rows before them in their stretch. The others are opening rows."""
+
+    def __init__(self, stretch: np.ndarray, block: np.ndarray, lags: int) -> None:
+        self.block, self.lags = block, lags
+        self.runs = stretches(np.arange(len(stretch)), stretch)
+        spans = spans_of(self.runs, lags)
+        self.spans = spans[np.argsort(block[self.runs[:, 0]], kind="stable")]
+        self.later = rows_in(self.spans)  # in order of block
+        self.opening = np.setdiff1d(np.arange(len(stretch)), self.later)
+
+    def run_filter(self, values: np.ndarray, filters: np.ndarray) -> np.ndarray:
+        """Series (rows, series), from their opening rows and their other rows' innovations."""
+        series = values.copy()
+        for column, taps in zip(series.T, np.c_[np.ones(len(filters)), -filters], strict=True):
+            for start, stop in self.spans[self.spans[:, 0] < self.spans[:, 1]] if self.lags else ():
+                past = lfiltic([1], taps, column[start - self.lags : start][::-1])
+                column[start:stop] = lfilter([1], taps, column[start:stop], zi=past)[0]
+        return series

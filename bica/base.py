@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 from bica.data.screened import Screened
 from bica.data.screening import screen
 from bica.data.tables import Table, as_table
-from bica.data.wording import listed
 
 
 class DataWarning(UserWarning):
@@ -43,7 +42,7 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def transform(self, X: Any) -> np.ndarray:
         """Unmix X into sources, (rows, sources). A row with a missing cell gives NaN."""
-        kept = self._new_rows(X, allow_missing=True)[:, self.kept_channels_]
+        kept = self._new_table(X).values[:, self.kept_channels_]
         return (kept - self.mean_[self.kept_channels_]) @ self.components_.T[self.kept_channels_]
 
     def inverse_transform(self, X: Any) -> Any:
@@ -97,11 +96,8 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.components_ = np.zeros((len(components), len(screened.channel_names)))
         self.components_[:, screened.channels] = components
 
-    def _new_rows(self, X: Any, allow_missing: bool = False) -> np.ndarray:
+    def _new_table(self, X: Any) -> Table:
         """Check data given after `fit`, and return all the channels in the fitted order."""
-        return self._new_table(X, allow_missing).values
-
-    def _new_table(self, X: Any, allow_missing: bool) -> Table:
         check_is_fitted(self, "mixing_")
         table = as_table(X, self.channel_names_ if hasattr(self, "feature_names_in_") else None)
         if len(table.names) != self.n_features_in_:
@@ -109,13 +105,6 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input: a column for each channel seen in fit."
             )
-        if not allow_missing:
-            gappy = self.kept_channels_[np.isnan(table.values).any(axis=0)[self.kept_channels_]]
-            if len(gappy):
-                raise ValueError(
-                    f"Cells are missing (NaN) in {listed([table.names[c] for c in gappy])}. "
-                    "Drop those rows or fill them in first."
-                )
         return table
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -6,7 +6,7 @@ name, and the first one loaded serves all callers. That is the callee's own in a
 and some caller's in a run that reads the cache.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -36,3 +36,19 @@ class _OwnCopies(Compiler):
 
 
 cached_kernel: Any = partial(numba.njit, cache=True, pipeline_class=_OwnCopies)
+
+
+def function_pointer(function: Any, *example: Any) -> Any:
+    """The function, compiled for arguments like those, as a value to pass to a kernel.
+
+    That kernel then serves every function of the same signature. It also compiles far sooner,
+    because it holds no copy of this one to optimise again.
+    """
+    return _pointer(function, tuple(map(numba.typeof, example)))
+
+
+@cache
+def _pointer(function: Any, types: tuple[Any, ...]) -> Any:
+    dispatcher = cached_kernel(fastmath={"contract"}, error_model="numpy")(function)
+    dispatcher.compile(types)
+    return numba.types.CompileResultWAP(dispatcher.overloads[types])

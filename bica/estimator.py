@@ -1,6 +1,5 @@
 """BICA: the Bayesian estimator, over `build_model` and `sample`."""
 
-import json
 import os
 from dataclasses import asdict, replace
 from numbers import Integral
@@ -17,16 +16,15 @@ from bica.data.screened import Screened
 from bica.data.tables import epoch_numbers
 from bica.data.wording import listed
 from bica.model.settings import Hyperparameters
-from bica.pilot.findings import Findings
+from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
 from bica.posterior.checks import Checks
-from bica.posterior.containers import fitted_rows, to_arviz, to_groups
 from bica.posterior.exact import ExactPosterior
+from bica.posterior.labels import channel_units, unshrinking
 from bica.posterior.noisy.fit import NoisyPosterior
-from bica.posterior.storage import read_fit, write_fit
+from bica.posterior.storage import read_fit, read_spec, write_fit
 from bica.summary import Summary, summarise
 from bica.trust.convergence import Convergence, assess
-from bica.trust.verdicts import channel_units, unshrinking
 
 _MOST_LOG_LIKELIHOOD_WORK = 50_000_000  # draws times rows times sources
 _USER_PRIOR = "user"  # what a saved fit records in place of a function
@@ -72,8 +70,9 @@ class BICA(ICAEstimator):
         The label of each block.
     data_ : bica.data.screened.Screened
         The rows and channels that were kept, and the way back to the whole table.
-    idata_ : InferenceData or DataTree
-    model_ : pymc.Model
+    idata_ : xarray.DataTree
+    spec_ : bica.model.spec.ModelSpec
+        The description of the model that was fitted.
 
     See `bica.base.ICAEstimator` for the attributes that describe the data.
 
@@ -132,47 +131,32 @@ class BICA(ICAEstimator):
         screened = self._screen(X, allow_missing=True)
         rng = np.random.default_rng(self.random_state)
         options = {"prior": self.prior, "lags": self.lags, "noise": self.noise, "thin": self.thin}
-        options |= {
-            "blocks": self.blocks if blocks is None else blocks,
-            **(self.hyperparameters or {}),
-        }
+        options |= {"blocks": self.blocks if blocks is None else blocks}
+        options |= self.hyperparameters or {}
         block_of_row, names = row_blocks(screened, self.blocks, blocks)
         model = build_model(screened, self.n_components, random_state=rng, **options)
-        idata, convergence = run(
-            model, **counts, n_jobs=self.n_jobs, random_state=rng, progressbar=self.progressbar
-        )
-        self._set_posterior(screened, idata, model.record.hyper, convergence)
-        self._model, self._row_blocks, self.block_names_ = model, block_of_row, names
+        idata, convergence = run(model, counts, self.n_jobs, rng, self.progressbar)
+        self._set_posterior(screened, model.spec, idata, convergence)
+        self._model: Any = model
+        self._row_blocks, self.block_names_ = block_of_row, names
         return self
 
     def _set_posterior(
-        self,
-        screened: Screened,
-        idata: Any,
-        hyper: Hyperparameters,
-        convergence: Convergence | None,
+        self, screened: Screened, spec: ModelSpec, idata: Any, convergence: Convergence
     ) -> None:
-        self.idata_, self.data_, self._hyper, self._model = idata, screened, hyper, None
+        self.data_, self.spec_, self.idata_, self.convergence_ = screened, spec, idata, convergence
         self._checks: Checks | None = None
-        posterior = self._posterior
-        self._findings = findings = json.loads(posterior.attrs["findings"])
-        diverging = idata["sample_stats"]["diverging"].to_numpy()
-        self.convergence_ = convergence or assess(posterior, diverging, findings)
-        self.identified_ = self.convergence_.identified
-        self.converged_ = bool(self.convergence_.converged and self.identified_.any())
-        self.evidence_ = dict(findings["evidence"])
+        posterior, self.identified_ = self.posterior_, convergence.identified
+        self.converged_ = bool(convergence.converged and self.identified_.any())
+        self.evidence_, self.lags_, self.noise_ = spec.findings.evidence, spec.lags, "none"
         self.filters_ = np.zeros((len(self.identified_), 0))
-        if "filter" in posterior:
+        if spec.lags:
             self.filters_ = posterior["filter"].mean(("chain", "draw")).to_numpy()
-        self.lags_, self.noise_ = self.filters_.shape[1], "none"
         if "sigma" in posterior:
             own = "channel" in posterior["sigma"].dims and "group_sigma" not in posterior
             self.noise_ = "channel" if own else "shared"
 
-        draws, mean = (
-            posterior["A"].to_numpy(),
-            posterior["mean"].mean(("chain", "draw")).to_numpy(),
-        )
+        draws, mean = posterior["A"].to_numpy(), posterior["mean"].to_numpy().mean(axis=(0, 1))
         self._unshrinking = unshrinking(draws, channel_units(posterior), ~self.identified_)
         A, unmixing, noise = self._rows_posterior.point_estimate()
         self._set_solution(screened, A.T, unmixing, mean)
@@ -183,7 +167,7 @@ class BICA(ICAEstimator):
 
     @property
     def model_(self) -> Any:
-        """The PyMC model. After `load` or unpickling it is rebuilt from the stored constants."""
+        """The PyMC model. After `load` or unpickling it is rebuilt from `spec_`."""
         check_is_fitted(self)
         if self._model is None:
             if self.prior == _USER_PRIOR:
@@ -191,43 +175,31 @@ class BICA(ICAEstimator):
                     "A saved fit holds no code, so a model with your own prior cannot be rebuilt "
                     "until you give that function again, with set_params(prior=...)."
                 )
-            from bica.pilot.build import rebuild_model
+            from bica.model.graph import ICAModel
 
-            stored = to_groups(self.idata_)["constant_data"]
-            constants = {str(name): array.to_numpy() for name, array in stored.items()}
-            self._model = rebuild_model(
-                self.data_,
-                self._fitted_rows,
-                constants,
-                self.prior,
-                self._hyper,
-                Findings(**self._findings),
-            )
+            own = self.spec_.prior == _USER_PRIOR
+            self._model = ICAModel(replace(self.spec_, prior=self.prior) if own else self.spec_)
         return self._model
 
     @property
-    def _posterior(self) -> xr.Dataset:
+    def posterior_(self) -> xr.Dataset:
+        """The posterior group of `idata_`, as a Dataset."""
         check_is_fitted(self, "idata_")
-        return to_groups(self.idata_)["posterior"]
+        return self.idata_["posterior"].to_dataset()
 
     @property
     def _rows_posterior(self) -> NoisyPosterior | ExactPosterior:
         """What the draws say about rows of data."""
-        kind = ExactPosterior if "innovation_scale" in self._posterior else NoisyPosterior
-        return kind(to_groups(self.idata_), self._unshrinking, self.n_jobs or -1)
-
-    @property
-    def _fitted_rows(self) -> np.ndarray:
-        """The positions, among the kept rows, of those that were fitted."""
-        check_is_fitted(self, "idata_")
-        return np.searchsorted(self.data_.rows, fitted_rows(to_groups(self.idata_)))
+        posterior, spec = self.posterior_, self.spec_
+        if spec.exact is None:
+            return NoisyPosterior(spec, posterior, self._unshrinking, self.n_jobs or -1)
+        return ExactPosterior(spec, spec.exact, posterior, self._unshrinking)
 
     def _fitted(self) -> GivenRows:
-        kept, data = self._fitted_rows, self.data_
-        block = self._row_blocks[kept]
-        return GivenRows(
-            data.values[kept], block, stretches(data.rows[kept], data.epochs[kept], block)
-        )
+        data, rows = self.data_, self.spec_.rows
+        kept = np.searchsorted(data.rows, rows.positions)
+        runs = stretches(rows.positions, data.epochs[kept], rows.block)
+        return GivenRows(data.values[kept], rows.block, runs)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -235,7 +207,7 @@ class BICA(ICAEstimator):
 
     def _given(self, X: Any, blocks: Any) -> GivenRows:
         """The fitted channels of X. Rows that were set aside, or are marked bad, stand alone."""
-        table = self._new_table(X, allow_missing=True)
+        table = self._new_table(X)
         values = table.values[:, self.kept_channels_]
         own = len(values) == len(self.index_) and np.array_equal(
             values[self.kept_rows_], self.data_.values, equal_nan=True
@@ -306,7 +278,7 @@ class BICA(ICAEstimator):
         return lower, upper
 
     def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
-        given = self._new_rows(X, allow_missing=True)
+        given = self._new_table(X).values
         bands = self._rows_posterior.impute(self._given(X, blocks), prob)
         tables = self._expanded(bands, self.data_.offset)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
@@ -316,7 +288,7 @@ class BICA(ICAEstimator):
         self, X: Any, exclude: list[int], prob: float = 0.9, *, blocks: Any = None
     ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band."""
-        given = self._new_rows(X, allow_missing=True)
+        given = self._new_table(X).values
         bands = self._rows_posterior.removed_band(self._given(X, blocks), exclude, prob)
         tables = self._expanded(bands - given[:, self.kept_channels_], given)
         cleaned, lower, upper = (self._labelled_like(X, table) for table in tables)
@@ -337,22 +309,21 @@ class BICA(ICAEstimator):
         """`idata_` thinned to about that many draws, with each fitted row's log-likelihood under
         each of them: what `az.loo` and `az.compare` take. By default there are 1000, falling
         to 100 as the fitted rows times the sources rise from 50,000 to 500,000."""
-        kept = self._fitted_rows
-        cells = len(self._row_blocks[kept]) * self.n_components_
+        check_is_fitted(self, "idata_")
+        cells = len(self.spec_.rows.block) * self.n_components_
         draws = draws or int(np.clip(_MOST_LOG_LIKELIHOOD_WORK // cells, 100, 1000))
-        groups, posterior = to_groups(self.idata_), self._posterior
-        step = -(-posterior.sizes["chain"] * posterior.sizes["draw"] // draws)
-        for name, group in groups.items():
-            groups[name] = group.isel(draw=slice(None, None, step), missing_dims="ignore")
-        posterior = groups["posterior"]
-        values = replace(self._rows_posterior, groups=groups).log_likelihood(self._fitted())
-        coords: dict[str, Any] = {name: posterior[name] for name in ("chain", "draw")}
-        coords["row"] = self.data_.rows[kept]
-        return to_arviz(groups | {"log_likelihood": xr.Dataset({"X": ([*coords], values)}, coords)})
+        step = -(-self.posterior_.sizes["chain"] * self.posterior_.sizes["draw"] // draws)
+        thinned = self.idata_.isel(draw=slice(None, None, step), missing_dims="ignore")
+        posterior = thinned["posterior"].to_dataset()
+        values = replace(self._rows_posterior, posterior=posterior).log_likelihood(self._fitted())
+        coords = {"chain": posterior["chain"], "draw": posterior["draw"]}
+        coords["row"] = self.spec_.rows.positions
+        thinned["log_likelihood"] = xr.Dataset({"X": ([*coords], values)}, coords)
+        return thinned
 
     def mixing_draws(self) -> xr.DataArray:
         """Draws of A (chain, draw, source, channel) for all channels, even those set aside."""
-        A = self._posterior["A"]
+        A = self.posterior_["A"]
         coords = {**A.coords, "channel": self.channel_names_}
         return xr.DataArray(A.to_numpy() @ self.data_.expansion, coords, A.dims, name="A")
 
@@ -365,18 +336,11 @@ class BICA(ICAEstimator):
 
     def summary(self, prob: float = 0.9) -> Summary:
         """The verdict in plain words, with tables of the sources, the mixing and the noise."""
-        A, checks = self.mixing_draws(), self.predictive_checks()
-        groups = to_groups(self.idata_)
-        return summarise(
-            groups,
-            A,
-            len(self.index_),
-            self.convergence_,
-            self.verdicts_,
-            checks,
-            self._findings,
-            prob,
+        A, found = (
+            self.mixing_draws(),
+            (self.convergence_, self.verdicts_, self.predictive_checks()),
         )
+        return summarise(self.spec_, self.idata_, A, len(self.index_), *found, prob)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole fit to one netCDF file, for `bica.load` or ArviZ."""
@@ -386,10 +350,10 @@ class BICA(ICAEstimator):
             parameters["prior"] = _USER_PRIOR
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
-        settings = {"parameters": parameters, "hyperparameters": asdict(self._hyper)}
+        settings = {"parameters": parameters, "hyperparameters": asdict(self.spec_.hyper)}
         settings["blocks"] = [str(name) for name in self.block_names_]
         table = self.data_.to_dataset().assign(row_block=("kept_row", self._row_blocks))
-        write_fit(path, to_groups(self.idata_), table, settings)
+        write_fit(path, self.idata_, table, settings)
 
 
 def load(path: str | os.PathLike[str]) -> BICA:
@@ -397,7 +361,9 @@ def load(path: str | os.PathLike[str]) -> BICA:
     groups, table, settings = read_fit(path)
     fit, screened = BICA(**settings["parameters"]), Screened.from_dataset(table)
     fit._record(screened)
-    hyper = Hyperparameters(**settings["hyperparameters"])
-    fit._set_posterior(screened, to_arviz(groups), hyper, None)
+    spec, unsettled = read_spec(groups, fit.prior, Hyperparameters(**settings["hyperparameters"]))
+    diverging, fit._model = groups["sample_stats"]["diverging"].to_numpy(), None
+    convergence = assess(groups["posterior"], diverging, spec, unsettled)
+    fit._set_posterior(screened, spec, xr.DataTree.from_dict(groups), convergence)
     fit._row_blocks, fit.block_names_ = table["row_block"].to_numpy(), settings["blocks"]
     return fit

@@ -1,29 +1,29 @@
 """From a model to aligned draws: run the tuned sampler until they suffice."""
 
-import json
 import time
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.metadata import version
-from numbers import Integral
 from typing import Any
 
 import joblib
 import numpy as np
 import pymc as pm
+import xarray as xr
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
+from bica.arguments import check_count
 from bica.data.limits import require_memory
 from bica.likelihood.problem import Problem
 from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
-from bica.posterior.containers import to_arviz
+from bica.posterior.storage import findings_text
 from bica.sampler.adaptation import MOST_RETUNES, default_tune
 from bica.sampler.hmc import STATISTICS
 from bica.sampler.run import Runner, read_model
-from bica.trust.convergence import Convergence, assess, first_round
+from bica.trust.convergence import Convergence, assess
 from bica.trust.verdicts import source_doubts
 
 
@@ -37,7 +37,7 @@ def sample(
     n_jobs: int | None = None,
     random_state: Any = None,
     progressbar: bool = True,
-) -> Any:
+) -> xr.DataTree:
     """Draw from the posterior of a model made by `build_model`.
 
     Ctrl-C after warm-up stops the chains and returns their draws so far.
@@ -65,35 +65,30 @@ def sample(
 
     Returns
     -------
-    InferenceData or DataTree
-        Whichever `pm.sample` returns, with aligned draws, sampler statistics and the data.
+    xarray.DataTree
+        As from `pm.sample`, with aligned draws, sampler statistics and the data.
         The posterior's attribute `stopped` is "converged", "budget", "stalled", "draws" or
         "interrupted".
     """
-    return run(
-        pm.modelcontext(model), draws, max_draws, tune, chains, n_jobs, random_state, progressbar
-    )[0]
+    counts = {"draws": draws, "max_draws": max_draws, "tune": tune, "chains": chains}
+    return run(pm.modelcontext(model), counts, n_jobs, random_state, progressbar)[0]
 
 
 def check_counts(**counts: Any) -> None:
     for name, count in counts.items():
-        least = 0 if name == "tune" else 1
-        if count is not None and not (isinstance(count, Integral) and int(count) >= least):
-            raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
+        check_count(name, count, 0 if name == "tune" else 1, also=[None] * (name != "chains"))
 
 
 def run(
     model: pm.Model,
-    draws: int | None,
-    max_draws: int | None,
-    tune: int | None,
-    chains: int,
+    counts: dict[str, Any],
     n_jobs: int | None,
     random_state: Any,
     progressbar: bool,
-) -> tuple[Any, Convergence]:
+) -> tuple[xr.DataTree, Convergence]:
     """What `sample` returns, and the diagnostics that it stopped on."""
-    check_counts(draws=draws, max_draws=max_draws, tune=tune, chains=chains or 0)
+    check_counts(**counts)
+    draws, max_draws, tune, chains = (counts[x] for x in ("draws", "max_draws", "tune", "chains"))
     start = time.perf_counter()
     seeds = np.random.default_rng(random_state).integers(2**63, size=chains)
     threads = min(chains, joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs))
@@ -106,21 +101,22 @@ def run(
         problem = read_model(model)
         require_memory(problem.memory(chains, threads), "Sampling")
         adaptive = draws is None and tune is None
-        tune = default_tune(problem.size) if tune is None else tune
+        tune = default_tune(problem.spec.large) if tune is None else tune
         runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
         stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)
         groups = draw_groups(problem, *runner.results())
 
     posterior, diverging = groups["posterior"], groups["sample_stats"]["diverging"].to_numpy()
-    convergence = convergence or assess(posterior, diverging, asdict(problem.findings))
+    convergence = convergence or assess(posterior, diverging, problem.spec)
+    unsettled = np.flatnonzero(convergence.doubts.verdict == "slow to converge").tolist()
     posterior.attrs = {
         "inference_library": "bica",
         "inference_library_version": version("bica"),
         "sampling_time": time.perf_counter() - start,
         "tuning_steps": runner.tuned,
         "stopped": stopped,
-        "findings": json.dumps(asdict(problem.findings)),
+        "findings": findings_text(problem.spec.findings, unsettled),
     }
     if not convergence.converged:
         warnings.warn(
@@ -131,7 +127,7 @@ def run(
             ConvergenceWarning,
             stacklevel=3,
         )
-    return to_arviz(groups | data_groups(problem)), convergence
+    return xr.DataTree.from_dict(groups | data_groups(problem)), convergence
 
 
 def _struggles(runner: Runner, *totals: int) -> bool:
@@ -151,7 +147,8 @@ def _draw(
         if draws:
             runner.extend(draws)
             return "draws", None
-        first = min(max_draws or runner.budget(), first_round(problem.pilot.mixing.size))
+        # Fewer draws than this seldom meet the goals.
+        first = min(max_draws or runner.budget(), 150 if problem.spec.large else 400)
         retunes, goal = MOST_RETUNES if retune else 0, first
         while True:
             if retunes and _struggles(runner, -(-first // 3), goal):
@@ -163,16 +160,15 @@ def _draw(
             (so_far, statistics), count = runner.results(), runner.count
             diverging = statistics[..., [*STATISTICS].index("diverging")]
             judged = mixing_and_noise(problem, so_far)
-            convergence = assess(judged, diverging, asdict(problem.findings))
+            convergence = assess(judged, diverging, problem.spec)
             reach = np.inf if max_draws else convergence.reach(count, budget)
             shortfall, slow = convergence.within(reach)
             if shortfall <= 1:
-                problem.findings = replace(problem.findings, unsettled=slow)
-                doubts = source_doubts(judged, asdict(problem.findings))
+                doubts = source_doubts(judged, problem.spec.findings, slow)
                 return "converged", replace(convergence, doubts=doubts)
             if count >= budget or shortfall > reach:
                 return "budget" if count >= budget else "stalled", convergence
-            least = 1.6 if convergence.many else 1.2  # judging many entries costs seconds
+            least = 1.6 if convergence.large else 1.2  # judging many entries costs seconds
             goal = min(budget, int(count * np.clip(1.1 * shortfall, least, 2.5)) + 1)
     except KeyboardInterrupt:
         if not runner.count:

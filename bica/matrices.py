@@ -59,11 +59,11 @@ def transposed(matrix: Floats) -> Floats:
 
 
 @kernel
-def add_corner(total: Floats, matrix: Floats) -> None:
-    """Add to `total` the top left corner of `matrix` that has its shape."""
-    for i in range(total.shape[0]):
-        for j in range(total.shape[1]):
-            total[i, j] += matrix[i, j]
+def add_corner(total: np.ndarray, factor: float, matrix: np.ndarray) -> None:
+    """Add a multiple of `matrix` to `total`, in the top left corner that they share."""
+    for i in range(min(total.shape[0], matrix.shape[0])):
+        for j in range(min(total.shape[1], matrix.shape[1])):
+            total[i, j] += factor * matrix[i, j]
 
 
 @kernel

@@ -1,7 +1,6 @@
 """A fit in plain words and tables."""
 
 import textwrap
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,8 @@ import xarray as xr
 
 from bica.arguments import check_probability
 from bica.data.wording import counted, listed
+from bica.model.spec import ModelSpec
 from bica.posterior.checks import Checks
-from bica.posterior.containers import fitted_rows
 from bica.trust.convergence import Convergence
 
 # An interval for sigma whose lower end is below this share of its upper end is only a bound.
@@ -76,34 +75,34 @@ class Summary:
 
 
 def summarise(
-    groups: Mapping[str, xr.Dataset],
+    spec: ModelSpec,
+    idata: xr.DataTree,
     A: xr.DataArray,
     rows: int,
     convergence: Convergence,
     verdicts: pd.DataFrame,
     checks: Checks,
-    findings: Mapping[str, Any],
     prob: float,
 ) -> Summary:
     """`A` holds the draws for all the user's channels, the ones set aside included."""
     check_probability("prob", prob)
-    posterior = groups["posterior"]
+    posterior = idata["posterior"].to_dataset()
     mixing = _intervals(A, convergence, prob)
     noise = mixing.iloc[:0].droplevel("source").assign(only_upper_bound=False)
     if "sigma" in posterior:
         noise = _intervals(posterior["sigma"], convergence, prob)
         low, high = posterior["sigma"].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
         noise["only_upper_bound"] = np.atleast_1d(low < _BOUND_RATIO * high)
-    fitted = len(fitted_rows(groups))
+    fitted = len(spec.rows.block)
     verdict = [
         f"{counted(verdicts, 'source')} in {counted(posterior['channel'], 'channel')}, "
         f"from {f'{fitted:,} of the ' * (fitted < rows)}{rows:,} rows.",
-        _convergence_sentence(groups, convergence, verdicts),
+        _convergence_sentence(idata, convergence, verdicts),
         _identification_sentence(verdicts),
         _noise_sentence(noise, prob),
-        " ".join([_memory_sentence(posterior), *findings["reasons"]]),
+        " ".join([_memory_sentence(spec.lags), *spec.findings.reasons]),
     ]
-    notes = [*findings["notes"], *_model_notes(groups, findings), *_check_notes(checks)]
+    notes = [*spec.findings.notes, *_model_notes(spec), *_check_notes(checks)]
     return Summary(verdict, notes, verdicts, mixing, noise, prob)
 
 
@@ -120,9 +119,9 @@ def _intervals(draws: xr.DataArray, convergence: Convergence, prob: float) -> pd
 
 
 def _convergence_sentence(
-    groups: Mapping[str, xr.Dataset], convergence: Convergence, verdicts: pd.DataFrame
+    idata: xr.DataTree, convergence: Convergence, verdicts: pd.DataFrame
 ) -> str:
-    posterior, (rhat, ess) = groups["posterior"], convergence.goals
+    posterior, (rhat, ess) = idata["posterior"], convergence.goals
     length = f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws"
     how = {
         "budget": f"the budget of {length} was spent",
@@ -132,7 +131,7 @@ def _convergence_sentence(
     figures = (
         f"worst R-hat {convergence.worst_rhat:.3f} (goal {rhat}), least ESS "
         f"{convergence.least_ess:.0f} (goal {ess}), "
-        f"{counted(np.flatnonzero(groups['sample_stats']['diverging']), 'divergence')}."
+        f"{counted(np.flatnonzero(idata['sample_stats']['diverging']), 'divergence')}."
     )
     if not (verdicts["verdict"] == "identified").any():
         return f"NOT CONVERGED, as no source is identified: {how}; {figures}"
@@ -155,10 +154,10 @@ def _identification_sentence(verdicts: pd.DataFrame) -> str:
     return f"Identified: {listed(good, '{}') if len(good) else 'none'}. Not identified: {doubts}."
 
 
-def _memory_sentence(posterior: xr.Dataset) -> str:
-    if "filter" not in posterior:
+def _memory_sentence(lags: int) -> str:
+    if not lags:
         return "The model takes the rows as independent."
-    return f"Each source has a memory of {counted(posterior['lag'], 'row')}."
+    return f"Each source has a memory of {counted(range(lags), 'row')}."
 
 
 def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
@@ -178,22 +177,22 @@ def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
     return f"The noise sd is {mean:.3g} ({prob:.0%} interval {lower:.3g} to {upper:.3g})."
 
 
-def _model_notes(groups: Mapping[str, xr.Dataset], findings: Mapping[str, Any]) -> list[str]:
-    notes = []
-    if findings["stride"] > 1:
+def _model_notes(spec: ModelSpec) -> list[str]:
+    notes, findings = [], spec.findings
+    if findings.stride > 1:
         notes.append(
-            f"One row in every {findings['stride']} was fitted. Sources are still computed for "
+            f"One row in every {findings.stride} was fitted. Sources are still computed for "
             "every row."
         )
-    if findings["inflation"]:
+    if findings.inflation:
         notes.append(
             "To allow for serial dependence or other misfit that the model leaves, the draws of A "
-            f"were widened, typically by a factor of {findings['inflation'][2] ** 0.5:.2f}."
+            f"were widened, typically by a factor of {findings.inflation.typical**0.5:.2f}."
         )
-    if (observed := groups["constant_data"].get("observed")) is not None:
-        notes.append(f"{1 - float(observed.mean()):.1%} of the fitted cells are missing.")
-    if findings["evidence"]:
-        counts = ", ".join(f"{count}: {value:.1f}" for count, value in findings["evidence"])
+    if missing := np.isnan(spec.rows.values).mean():
+        notes.append(f"{missing:.1%} of the fitted cells are missing.")
+    if findings.evidence:
+        counts = ", ".join(f"{count}: {value:.1f}" for count, value in findings.evidence.items())
         notes.append(
             f"The number of sources was chosen by its approximate log evidence ({counts})."
         )

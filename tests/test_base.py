@@ -63,8 +63,6 @@ def test_an_incomplete_row_keeps_its_place_and_has_no_sources(frame):
     with pytest.warns(DataWarning, match="complete rows: 2020-01-06"):
         fit = Whitening().fit(frame)
     assert list(np.flatnonzero(np.isnan(fit.transform(frame)).any(axis=1))) == [5]
-    with pytest.raises(ValueError, match=r"missing \(NaN\) in 'b'"):
-        fit._new_rows(frame)
 
 
 def test_works_in_a_cross_validated_pipeline(frame):

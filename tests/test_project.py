@@ -4,6 +4,7 @@ import ast
 import re
 import runpy
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -33,7 +34,8 @@ LAYERS = [
     {"densities", "data", "autoregression", "gaps"},
     {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
     {"model"},
-    {"pilot", "likelihood"},
+    {"pilot"},
+    {"likelihood"},
     {"sampler"},
     {"posterior"},
     {"trust"},
@@ -48,7 +50,7 @@ def brief(monkeypatch, tmp_path):
     """An empty working folder, and a small budget: these tests check that the code runs."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Runner, "budget", lambda runner: 20)
-    monkeypatch.setattr("bica.inference.default_tune", lambda size: 10)
+    monkeypatch.setattr("bica.inference.default_tune", lambda large: 10)
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
@@ -101,6 +103,12 @@ def test_imports_run_one_way():
     assert not [(a, b) for a in imports for b in imports[a] if levels[b] > levels[a]]
     imports["bica"] = set()  # it imports its public names only when they are used
     TopologicalSorter(imports).prepare()  # raises if there is a cycle within a layer
+
+
+def test_no_two_classes_share_a_name():
+    nodes = [node for path in MODULES.values() for node in ast.parse(path.read_text()).body]
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]
 
 
 def test_format_version_1_opens():

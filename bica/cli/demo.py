@@ -40,7 +40,7 @@ def run(options: Namespace) -> None:
         "\nThat is one data set. For many: bica compare --methods BICA,FastICA",
         "For your own: bica fit FILE --report fit.html",
     )
-    if fit.idata_["posterior"].attrs["stopped"] == "interrupted":
+    if fit.posterior_.attrs["stopped"] == "interrupted":
         raise KeyboardInterrupt
 
 

@@ -92,7 +92,7 @@ def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, An
     ).fit(frame, **labels)
 
     # Part of a fit must not replace a whole one, and another run may have taken the default name.
-    interrupted = fit.idata_["posterior"].attrs["stopped"] == "interrupted"
+    interrupted = fit.posterior_.attrs["stopped"] == "interrupted"
     out = unused(out) if interrupted or not options.out else out
     try:
         fit.save(out)

@@ -58,7 +58,7 @@ READING: dict[str, dict[str, Any]] = {
 }
 # The keys of these two are parameters of `BICA`.
 MODEL: dict[str, dict[str, Any]] = {
-    "prior": {"choices": ["normal", "lu"], "help": "on the mixing matrix (default: normal)"},
+    "prior": {"help": "on the mixing matrix, such as normal (the default) or lu"},
     "noise": {
         "choices": ["auto", "none", "shared", "channel"],
         "help": "no noise term, one noise sd, or one for each channel (default: auto)",

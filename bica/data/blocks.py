@@ -17,28 +17,10 @@ def block_labels(
     kept: np.ndarray | None = None,
     min_rows: int = 1,
 ) -> tuple[np.ndarray, list[Any]]:
-    """Number the blocks, from a count or from one label for each row.
+    """The block of each `kept` row, numbered in order of first appearance, and each block's label.
 
-    Parameters
-    ----------
-    blocks : int or None
-        Cut the rows into this many consecutive blocks of near-equal size.
-    labels : array of shape (rows,) or None
-        If given, it is used in place of the count. A block's rows need not be adjacent.
-    rows : int
-        The number of rows in the user's table.
-    kept : ndarray of int, optional
-        Positions of the rows that are fitted. A count divides only these, and a label that none
-        of them has is dropped.
-    min_rows : int
-        The fewest kept rows that a block may have.
-
-    Returns
-    -------
-    codes : ndarray of int, one for each kept row
-        From 0, in order of first appearance.
-    names : list
-        The label of each code.
+    `labels` has one for each of the table's rows. Without them, the kept rows are cut into that
+    many consecutive `blocks`. No block may have fewer than `min_rows`.
     """
     kept = np.arange(rows) if kept is None else kept
     if labels is None:

@@ -22,8 +22,6 @@ SUMMARY = re.compile("(totals?|grand total|subtotal|sum|mean|average):* *", re.I
 HEAD_ROWS = 300  # room for the settings that an instrument writes above its table
 SAMPLE_ROWS = 50  # the end of the head, in which data outvotes titles and footnotes
 _MISSING = [*MISSING_WORDS, *map(str.upper, MISSING_WORDS), "NaN"]
-# Before 3.1, pandas drops a number's last digits unless asked not to, and ends a cell at a NUL.
-_IS_OLD_PANDAS = np.lib.NumpyVersion(pd.__version__) < "3.1.0"
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -217,12 +215,11 @@ class Grid:
             na_values={place: [""] if lead(column) < 0 else _MISSING for place, column in columns},
             low_memory=not is_sifted,  # quicker, but warns if it leaves a column only partly text
             engine="c",
-            **{"float_precision": "round_trip"} if _IS_OLD_PANDAS else {},
         )
 
     def _is_regular(self, cells: pd.DataFrame) -> bool:
         """Look for what pandas takes in silence: totals, repeated names, and short or lost rows."""
-        if cells.shape[1] != self.width or (_IS_OLD_PANDAS and "\0" in self._rewound().read()):
+        if cells.shape[1] != self.width:
             return False
         for place, column in cells.select_dtypes(exclude="number").astype(str).items():
             if not are_labels(row[place] for row in self.sample):

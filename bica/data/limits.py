@@ -41,20 +41,7 @@ def rows_needed(n_channels: int) -> int:
 def require_memory(
     n_bytes: float, job: str = "This job", cure: str = "Use fewer rows, channels or sources."
 ) -> None:
-    """Refuse at once a job that needs more memory than is available.
-
-    Parameters
-    ----------
-    n_bytes : float
-        The caller's estimate of what the job will allocate.
-    job, cure : str
-        The subject of the message, and the sentence that ends it.
-
-    Raises
-    ------
-    ValueError
-        With the estimate, the memory available and the cure.
-    """
+    """Refuse at once a job that needs more memory than is available."""
     available = psutil.virtual_memory().available
     if n_bytes > available:
         raise ValueError(

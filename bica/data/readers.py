@@ -145,7 +145,7 @@ def _parsing(kind: str) -> Iterator[None]:
     """Other libraries' parsers meet a damaged file with errors of every type."""
     try:
         yield
-    except (PermissionError, MemoryError):
+    except PermissionError, MemoryError:
         raise
     except Exception as error:
         raise ValueError(f"It is damaged, or is not {kind} ({error}).") from error

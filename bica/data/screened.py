@@ -65,7 +65,7 @@ class Screened:
         """Whether the channels sum to a constant, as they do after an average reference."""
         return bool((np.abs(self.expansion + 1) < 0.01).all(axis=0).any())
 
-    def to_dataset(self) -> "xr.Dataset":
+    def to_dataset(self) -> xr.Dataset:
         """Return everything but `info` as arrays and strings that a netCDF file can hold."""
         import xarray as xr
 
@@ -89,7 +89,7 @@ class Screened:
         return xr.Dataset(variables, attrs={"labels": json.dumps({**text, "levels": levels})})
 
     @classmethod
-    def from_dataset(cls, dataset: "xr.Dataset") -> "Screened":
+    def from_dataset(cls, dataset: xr.Dataset) -> Screened:
         """Rebuild what `to_dataset` stored."""
         text = json.loads(dataset.attrs["labels"])
         levels = []

@@ -19,23 +19,7 @@ def screen(
 ) -> Screened:
     """Check a table and set aside the rows and channels that would spoil a fit.
 
-    Parameters
-    ----------
-    X : array or DataFrame of shape (rows, channels), or MNE Raw or Epochs
-        NaN marks a missing cell. Of a recording, the good data channels are used.
-    n_components : int, "auto" or None
-        Checked against the rank of the data, and not otherwise used.
-    allow_missing : bool
-        Keep rows that have some cells missing. Otherwise only complete rows are kept.
-
-    Returns
-    -------
-    Screened
-
-    Raises
-    ------
-    ValueError
-        If the table cannot be fitted, naming the cause and the cure.
+    Unless `allow_missing`, only complete rows are kept. `n_components` is checked against the rank.
     """
     check_count("n_components", n_components, also=(None, "auto"))
     table = as_table(X)

@@ -34,11 +34,6 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
     After any error or interrupt an earlier file at `path` is intact and the temporary one is
     gone. A replaced file keeps its permissions, and a symbolic link is followed.
-
-    Raises
-    ------
-    OSError
-        Naming `path` and the cause, such as a full disk or a missing folder.
     """
     check_writable(path)
     target = Path(os.path.realpath(path))

@@ -86,7 +86,7 @@ def table_key(value: np.float32, inverse_core: np.float32) -> np.int32:
 
 
 @kernel
-def key_range(values: Any, inverse_core: np.float32) -> tuple[int, int]:
+def key_range(values: Any, inverse_core: np.float32) -> tuple[Any, Any]:
     """The least and greatest key among the values and zero."""
     lowest, highest = np.int32(0), np.int32(0)
     for t in range(len(values)):

@@ -160,27 +160,12 @@ class MixtureDensity(DensityMixin, BaseEstimator):
         check_choice("kernel", self.kernel, KERNELS)
         check_choice("grid", self.grid, ["auto", *_GRIDS])
         check_probability("alpha", self.alpha)
-
-        def is_above(value: Any, least: float) -> bool:
-            return isinstance(value, Real) and least < float(value) < np.inf
-
-        def is_moment(pair: Any) -> bool:
-            return np.shape(pair) == (2,) and callable(pair[0]) and is_above(pair[1], -np.inf)
-
-        rules = {
-            "mean": (
-                is_above(self.mean, -np.inf) or self.mean in ("sample", None),
-                "a number, 'sample' or None",
-            ),
-            "variance": (
-                is_above(self.variance, 0) or self.variance in ("sample", None),
-                "a positive number, 'sample' or None",
-            ),
-            "moments": (all(map(is_moment, self.moments or ())), "a list of (function, number)"),
-        }
-        for name, (valid, wanted) in rules.items():
-            if not valid:
-                raise ValueError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+        for name, least, kind in [("mean", -np.inf, "a"), ("variance", 0, "a positive")]:
+            if not (_is_above(value := getattr(self, name), least) or value in ("sample", None)):
+                raise ValueError(f"{name} must be {kind} number, 'sample' or None, not {value!r}.")
+        for pair in list[Any](self.moments or ()):
+            if np.shape(pair) != (2,) or not callable(pair[0]) or not _is_above(pair[1], -np.inf):
+                raise ValueError(f"moments must be a list of (function, number), not of {pair!r}.")
         if self.mean is None and self.variance is not None:
             raise ValueError(
                 "The variance can be held only together with the mean. Set variance=None as "
@@ -236,6 +221,10 @@ class MixtureDensity(DensityMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.one_d_array = True
         return tags
+
+
+def _is_above(value: Any, least: float) -> bool:
+    return isinstance(value, Real) and least < float(value) < np.inf
 
 
 def _one_variable(X: ArrayLike, min_rows: int = 1) -> np.ndarray:

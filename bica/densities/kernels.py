@@ -107,3 +107,13 @@ class KernelMixture:
         batches = np.array_split(values.reshape(-1, 1), 1 + values.size // 4096)
         results = [function((batch - self.knots) / self.bandwidths) for batch in batches]
         return np.concatenate(results).reshape(values.shape)
+
+
+def draw_mixture(
+    block: np.ndarray, theta: np.ndarray, knots: np.ndarray, bandwidth: np.ndarray, rng: Any
+) -> np.ndarray:
+    """(rows, sources), from mixtures of shape (block, source, knot)."""
+    m = theta.shape[1]
+    levels = rng.random((len(block), m, 1))
+    at = block[:, None], range(m), (theta.cumsum(axis=2)[block, :, :-1] < levels).sum(axis=2)
+    return rng.normal(knots[at], bandwidth[at])

@@ -1,24 +1,31 @@
-"""Reads a model from `build_model` into the arrays that the kernels work on."""
+"""From a model to the arrays that the kernels work on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import numpy as np
-import pymc as pm
 
-from bica.likelihood.added import BY_BLOCK, compile_prior, core_variables
-from bica.likelihood.mixtures import Densities
-from bica.likelihood.prior import builtin_prior
+from bica.compiling import function_pointer
+from bica.likelihood.added import compile_added
+from bica.likelihood.prior import Places, PriorFunctions, Priors
+from bica.model.blocks import BlockPrior
+from bica.model.graph import ICAModel
+from bica.model.memory import MemoryPrior
+from bica.model.mixing import mixing_prior
 from bica.model.mixtures import centred_exp
-from bica.pilot.build import Record, model_data
+from bica.model.noise import NoisePrior
+from bica.model.sources import Densities
 
-_LEAST_ROOT = 1.2  # in units of 1 / sqrt(rows): the least_root is at the weight of about one row
-
-
-def record_of(model: pm.Model) -> Record:
-    record = getattr(model, "record", None)
-    if not isinstance(record, Record):
-        raise ValueError("The tuned sampler needs a model made by bica.build_model.")
-    return record
+# The variables that may stand in each part of a draw: see `Places`.
+_PARTS = (
+    ("A", "A_raw"),
+    ("mean",),
+    ("sigma", "group_sigma"),
+    ("theta",),
+    ("smoothing",),
+    ("filter", "innovation_scale"),
+    ("block_tilt", "block_log_scale", "block_variance"),
+)
 
 
 class Problem(ABC):
@@ -26,76 +33,79 @@ class Problem(ABC):
 
     basis: np.ndarray  # (coordinate, channel): the pilot's mixing, completed to a square
 
-    def __init__(self, model: pm.Model) -> None:
-        self.model, self.record, self.data = model, record_of(model), model_data(model)
-        self.findings, self.pilot = self.record.findings, self.record.pilot
-        self.as_built = self.record.builtin == list(model.named_vars)
-        hyper = self.record.hyper
-        self.prior = builtin_prior(model, hyper) if self.as_built else compile_prior(model)
-        self.block = self.record.table.block.astype(np.int64)
+    def __init__(self, model: ICAModel, coordinates: dict[str, tuple[int, ...]]) -> None:
+        """`coordinates` gives the shape of each part of a position, before the hyperparameters."""
+        self.model, self.spec, self.pilot = model, (spec := model.spec), model.spec.pilot
+        self.block, hyper = spec.rows.block.astype(np.int64), spec.hyper
         self.count, self.sources = len(self.block), len(self.pilot.mixing)
-        self.core = core_variables(model)
         self.mixtures = Densities(
-            knots=self.data["raw_knots"],
-            kernel_variances=self.data["raw_bandwidth"] ** 2,
-            concentration=float(self.data["concentration"]),
-            least_root=min(_LEAST_ROOT / self.count**0.5, 0.3),
+            knots=spec.mixtures.raw_knots,
+            kernel_variances=spec.mixtures.raw_bandwidth**2,
+            concentration=float(spec.mixtures.concentration),
+            least_root=min(1.2 / self.count**0.5, 0.3),  # the root of about one row's weight
             radial_precision=float(max(self.count, 50)),
-            shares=np.bincount(self.block) / self.count,
+            shares=spec.rows.shares,
         )
 
-    @abstractmethod
-    def derived(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The built-in deterministic variables, from the free ones."""
+        mixing, free = mixing_prior(spec), {v.name: v for v in model.free_RVs}
+        parts = [[name for name in part if name in free] for part in (*_PARTS, mixing.start)]
+        starts = model.rvs_to_initial_values
+        self.initial = {x: np.asarray(starts[free[x]], float) for part in parts for x in part}
+        self.added = added = compile_added(model, self.initial)
+        self.draw_index = _indices({k: x.shape for k, x in self.initial.items()} | added.shapes)
+        self.draw_size = sum(at.size for at in self.draw_index.values())
+        ends = np.cumsum([sum(self.initial[name].size for name in part) for part in parts])
+        places = Places(*ends.tolist(), self.draw_size)  # type: ignore[call-arg]
+        self._logged = {x: bool(model.rvs_to_transforms[free[x]]) for x in parts[-2] + parts[-1]}
+        logged = [np.full(self.initial[name].size, log) for name, log in self._logged.items()]
+        used = [self.draw_index[name].ravel() for name in added.used]
+        filter_sd = np.zeros(0) if spec.exact is None else spec.exact.filter_sd
+        self.priors = Priors(
+            at=places,
+            logged=np.hstack([[], *logged]).astype(np.int64),
+            unit=mixing.unit,
+            mixing=mixing.constants,
+            centre=self.pilot.centre,
+            scale=self.pilot.scale,
+            noise=NoisePrior(spec.noise_unit, *map(float, hyper.noise_variance or ())),
+            smoothing_shape=float(hyper.smoothing_shape),
+            memory=MemoryPrior(filter_sd, float(hyper.innovation_scale_sd)),
+            blocks=BlockPrior(*map(float, (hyper.block_tilt_sd, *hyper.block_variance))),
+            used=np.hstack([*used, places.added + np.arange(len(added.start))]).astype(np.int64),
+            added=added.constants,
+        )
+        kernel = function_pointer(
+            mixing.kernel, mixing.B, *2 * [mixing.unit], mixing.B, mixing.unit
+        )
+        self.functions = PriorFunctions(kernel, added.function)
+
+        self.index = _indices(coordinates | {"hyper": self.hyperparameters(self.initial).shape})
+        self.size = sum(at.size for at in self.index.values())
+        # The coordinates of the blocks' tilts and log scales, if there are blocks.
+        self.by_block = [
+            self.index["hyper"][self.draw_index[name] - places.blocks] for name in parts[-2][:2]
+        ]
 
     @abstractmethod
     def memory(self, chains: int, threads: int) -> float:
         """The bytes that sampling needs."""
 
     def parameters(self, draws: np.ndarray) -> dict[str, np.ndarray]:
-        """The model's free variables, bar the latent ones, from the kernel's draws along the last
-        axis."""
+        """The model's free variables, bar the latent ones, from draws along the last axis."""
         return {name: draws[..., index] for name, index in self.draw_index.items()}
 
+    def hyperparameters(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The last part of a position: the built-in ones at those values, the added at theirs."""
+        own = [np.log(values[x]) if log else values[x] for x, log in self._logged.items()]
+        return np.hstack([*map(np.ravel, own), self.added.start])
+
+    def noise_coordinates(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        sigma = values.get("group_sigma", values.get("sigma", np.zeros(0)))
+        return sigma / self.spec.noise_unit
+
     def block_scales(self, position: np.ndarray) -> np.ndarray:
-        if not self.by_block:
-            return np.ones((1, self.sources))
-        return centred_exp(position[self.index["hyper"][self.by_block["block_log_scale"]]])
-
-    def _lay_out(
-        self, coordinates: dict[str, tuple[int, ...]], drawn: dict[str, tuple[int, ...]]
-    ) -> None:
-        """Place the sampler's coordinates in a position, and the model's variables in a draw.
-        The hyperparameters come last in each."""
-        self.index = _indices({**coordinates, "hyper": self.prior.start.shape})
-        self.size = sum(part.size for part in self.index.values())
-        self.draw_index = _indices(drawn | self.prior.shapes)
-        self.draw_size = sum(part.size for part in self.draw_index.values())
-        self.by_block = {k: at for k, at in _indices(self.prior.shapes).items() if k in BY_BLOCK}
-
-    def _blocks(self, parameters: dict[str, np.ndarray]) -> tuple[np.ndarray, ...] | None:
-        if not self.by_block:
-            return None
-        return (*(parameters[name] for name in BY_BLOCK), self.mixtures.shares)
-
-    def _grouped_noise(self, parameters: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if "group_sigma" not in parameters:
-            return {}
-        return {"sigma": parameters["group_sigma"][..., self.data["noise_group"]]}
-
-    def _weight_roots(self, theta: np.ndarray) -> np.ndarray:
-        """Solve g(r) = theta by Newton's method in log r^2, where g is convex or concave
-        throughout."""
-        power, least_root = (
-            0.5 / self.mixtures.concentration - 1,
-            2 * np.log(self.mixtures.least_root),
-        )
-        goal = np.log(np.maximum(theta, np.finfo(float).tiny))
-        x = goal.copy()
-        for _ in range(12):
-            padded = np.logaddexp(x, least_root)
-            x -= (x + power * (x - padded) - goal) / (1 + power * np.exp(least_root - padded))
-        return np.exp(x / 2)
+        log_scales = position[self.by_block[1]] if self.by_block else np.zeros((1, self.sources))
+        return centred_exp(log_scales)
 
 
 def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

@@ -114,9 +114,8 @@ def _start_with_memory(
     One filter for all the series leaves their mixing as it is, and brings out the shapes of the
     innovations, by which sources with like spectra are told apart. But it erases a steady rhythm.
     """
-    common = ar.yule_walker(np.trace(series.covariances, axis1=1, axis2=2)[None])[0]
-    filters = common.astype(np.float32).repeat(len(first), axis=0)
-    filtered = ar.innovations(series.white, filters, series.spans).astype(float)
+    autocovariance = ar.autocovariances(series.covariances, np.eye(len(first)))
+    filtered = ar.common_innovations(series.white, autocovariance, series.spans)[0].astype(float)
     whitener = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(filtered))))
     start = find_start(whitener @ filtered, first, rng, 0) @ whitener
     start /= np.linalg.norm(start, axis=1, keepdims=True)

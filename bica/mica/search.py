@@ -41,10 +41,8 @@ def fixed_point(white: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     for _ in range(40):
         score = np.tanh(rotation.astype(np.float32) @ white)
         slope = white.shape[1] - np.einsum("st,st->s", score, score)
-        previous, rotation = (
-            rotation,
-            _nearest_rotation(score @ white.T - slope[:, None] * rotation),
-        )
+        previous = rotation
+        rotation = _nearest_rotation(score @ white.T - slope[:, None] * rotation)
         if np.abs((rotation * previous).sum(axis=1)).min() > 1 - 1e-3:
             break
     return rotation

@@ -72,7 +72,7 @@ def _climb(
 
     def loss(point: Point) -> float:
         """Up to a constant. Writes each innovation's -f'/f into `scores`."""
-        total = sum(map(TabulatedDensity.loss, densities, point.innovations, scores))
+        total = sum(map(TabulatedDensity.loss, densities, point.innovations, scores, strict=True))
         total += np.log(point.sd).sum() + 0.5 * (ridge * point.filters**2).sum()
         return total - np.linalg.slogdet(point.unmixing).logabsdet
 

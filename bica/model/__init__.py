@@ -1,1 +1,1 @@
-"""The noisy ICA model in PyMC, and the pilot fit that scales it to the data."""
+"""The model: its description, and each part's PyMC term beside its kernel."""

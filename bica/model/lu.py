@@ -1,37 +1,65 @@
 """The LU prior (5.5) as a density on A, so that it shares a sampler with every other prior."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Op
-from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
-# PyTensor's disk cache cannot see an edit to the kernel: raise this with any such edit.
-_KERNEL_VERSION = 2
+from bica.matrices import Floats, entry_point
 
 
-@numba.njit(cache=True, error_model="numpy")
-def lu_log_density(A: np.ndarray, sd: float, shape: float, rate: float) -> tuple[float, np.ndarray]:
-    """log p(L, U) - sum_j (m - j) log |u_jj| without its constant, and the gradient in A."""
-    m, n = A.shape
-    packed, gradient = np.empty((m, n)), np.empty((m, n))
-    for i in range(m):
+class LULaw(NamedTuple):
+    """The law of A, where (A / unit)[rows][:, columns] = L U."""
+
+    unit: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    sd: float  # of the factors' entries off the diagonal
+    shape: float  # of the gamma law of the size of those on U's diagonal
+    rate: float
+
+    def logp(self, A: Any, *_: Any) -> Any:
+        """log p(L, U) - sum_j (m - j) log |u_jj|, by Gaussian elimination."""
+        rest, m = (A / self.unit)[self.rows][:, self.columns], len(self.rows)
+        total = -m * (np.log(self.unit).sum() + np.log(2))
+        for j in range(m):
+            size, lower, upper = pt.abs(rest[0, 0]), rest[1:, 0] / rest[0, 0], rest[0, 1:]
+            total += pm.logp(pm.Gamma.dist(self.shape, self.rate), size) - (m - 1 - j) * pt.log(
+                size
+            )
+            total += pm.logp(pm.Normal.dist(0, self.sd), pt.concatenate([lower, upper])).sum()
+            rest = rest[1:, 1:] - lower[:, None] * upper
+        return total
+
+    def random(self, *_: Any, rng: np.random.Generator, size: tuple[int, ...] | None) -> Any:
+        each, n = (*(size or ()), len(self.rows)), len(self.columns)
+        diagonal = rng.gamma(self.shape, 1 / self.rate, each) * rng.choice([-1, 1], each)
+        L = np.tril(rng.normal(0, self.sd, (*each, each[-1])), -1) + np.eye(each[-1])
+        U = np.triu(rng.normal(0, self.sd, (*each, n)), 1) + diagonal[..., None] * np.eye(
+            each[-1], n
+        )
+        return (L @ U)[..., np.argsort(self.rows), :][..., np.argsort(self.columns)] * self.unit
+
+
+@entry_point
+def lu_kernel(B: Floats, constants: Floats, d_B: Floats) -> float:
+    """`LULaw.logp` for B = A / unit. `constants` holds sd, shape, rate, rows and columns."""
+    (m, n), (sd, shape, rate) = B.shape, constants[:3]
+    rows, columns = constants[3:], constants[3 + m :]
+    value, packed, gradient = 0.0, np.empty((m, n)), np.empty((m, n))
+    for j in range(m):
         for k in range(n):
-            packed[i, k] = A[i, k]
+            packed[j, k] = B[int(rows[j]), int(columns[k])]
     for j in range(m):
         for i in range(j + 1, m):
             packed[i, j] /= packed[j, j]
             for k in range(j + 1, n):
                 packed[i, k] -= packed[i, j] * packed[j, k]
-    value = 0.0
-    for j in range(m):
         for k in range(n):
-            entry = packed[j, k]
+            entry, power = packed[j, k], shape - m + j
             if j == k:
-                power = shape - m + j
                 value += power * math.log(abs(entry)) - rate * abs(entry)
                 gradient[j, j] = power / entry - math.copysign(rate, entry)
             else:
@@ -44,52 +72,10 @@ def lu_log_density(A: np.ndarray, sd: float, shape: float, rate: float) -> tuple
                 gradient[j, k] -= gradient[i, k] * packed[i, j]
             gradient[i, j] /= packed[j, j]
             gradient[j, j] -= gradient[i, j] * packed[i, j]
-    return value, gradient
-
-
-@numba.njit(cache=True)
-def _on_arrays(A: np.ndarray, sd: Any, shape: Any, rate: Any) -> tuple[np.ndarray, np.ndarray]:
-    value, gradient = lu_log_density(A, sd.item(), shape.item(), rate.item())
-    return np.asarray(value), gradient
-
-
-class _LogDensity(Op):
-    __props__ = ()
-    itypes = [pt.dmatrix, pt.dscalar, pt.dscalar, pt.dscalar]  # noqa: RUF012
-    otypes = [pt.dscalar, pt.dmatrix]  # noqa: RUF012
-
-    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        outputs[0][0], outputs[1][0] = _on_arrays(*map(np.asarray, inputs))
-
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        return [cotangents[0] * outputs[1], *(fixed.zeros_like() for fixed in inputs[1:])]
-
-    L_op = pullback  # type: ignore[assignment]  # PyTensor 2's name for it
-
-
-@register_funcify_default_op_cache_key(_LogDensity)
-def _funcify(op: Op, **_: Any) -> tuple[Any, int]:
-    return _on_arrays, _KERNEL_VERSION
-
-
-def lu_logp(A: Any, scale: Any, rows: Any, columns: Any, sd: Any, shape: Any, rate: Any) -> Any:
-    """The log density of A, where (A / scale)[rows][:, columns] = L U."""
-    m, n = A.shape[0], A.shape[1]
-    pivoted = (A / scale)[rows.astype("int64")][:, columns.astype("int64")]
-    kernel: Any = _LogDensity()(pivoted, *(pt.cast(x, "float64") for x in (sd, shape, rate)))
-    diagonal = shape * pt.log(rate) - pt.gammaln(shape) - np.log(2)
-    off_diagonal = -pt.log(sd) - 0.5 * np.log(2 * np.pi)
-    return kernel[0] + m * (diagonal + (n - 1) * off_diagonal - pt.log(scale).sum())
-
-
-def lu_random(*parameters: Any, rng: np.random.Generator, size: tuple[int, ...] | None) -> Any:
-    scale, rows, columns = (np.reshape(x, -1) for x in parameters[:3])
-    sd, shape, rate = (np.asarray(x).item() for x in parameters[3:])
-    batch, m, n = size or (), len(rows), len(columns)
-    diagonal = rng.gamma(shape, 1 / rate, (*batch, m, 1)) * rng.choice([-1, 1], (*batch, m, 1))
-    L = np.tril(rng.normal(0, sd, (*batch, m, m)), -1) + np.eye(m)
-    U = np.triu(rng.normal(0, sd, (*batch, m, n)), 1) + diagonal * np.eye(m, n)
-    return (L @ U)[..., np.argsort(rows), :][..., np.argsort(columns)] * scale
+    for j in range(m):
+        for k in range(n):
+            d_B[int(rows[j]), int(columns[k])] = gradient[j, k]
+    return value
 
 
 def complete_pivots(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,129 +1,64 @@
-"""Each source's Gaussian mixture: where its knots go, and its moments."""
+"""From the parameters to each block's Gaussian mixtures.
 
+The first form, for NumPy or PyTensor, takes the model's free variables by name, with any leading
+axes. The second is its kernel.
+"""
+
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bica.densities import asinh_knots
-from bica.densities.table import fitted_scores
-from bica.model.settings import Hyperparameters
-
-# The bandwidth in the densest stretch of knots, over their gap. Learned smoothing adds to it.
-# It is narrow because a source is never sharper than it, and sigma would make up the difference.
-_LEAST_BANDWIDTH = 0.25
-# The closest that knots need be, in units of a source's blur: the inverse root of its Fisher
-# information. Closer knots give many sets of weights that fit alike, between which chains stall.
-_USEFUL_GAP = 0.55
-_LEAST_PLACES = 8
-# A tail is heavy if one row lies this many sds out, and makes this share of the fourth moment, on
-# which the variance's error depends.
-_HEAVY_SDS, _HEAVY_SHARE = 6.0, 0.15
-_REACH = 2.5  # times the largest value
+from bica.matrices import Floats, kernel
+from bica.model.sources import Densities
+from bica.model.spec import ModelSpec
 
 
-def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
-    """Each source's knots and bandwidths: the user's, or else covering every row of the pilot."""
-    rows, m = sources.shape
-    if hyper.knots is None or np.isscalar(hyper.knots):
-        default = np.clip(round(2 * rows ** (1 / 3)), 12, 20)
-        count = int(default if hyper.knots is None else hyper.knots)  # type: ignore[arg-type]
-        if count < 2:
-            raise ValueError(f"A source needs at least 2 knots, not {count}.")
-        return _with_bandwidth(*_placed(sources, count), hyper)
-    knots = np.array(hyper.knots, dtype=float, ndmin=2)
-    if len(knots) not in (1, m) or knots.shape[1] < 2 or not (np.diff(knots) >= 0).all():
-        raise ValueError(f"knots must be a rising row of 2 or more for each of {m} sources.")
-    knots = np.broadcast_to(knots, (m, knots.shape[1])).copy()
-    return _with_bandwidth(knots, np.gradient(knots, axis=1), hyper)
+class RawMixtures(NamedTuple):
+    """The mixtures at the raw knots, with a block axis before the source's if there are blocks."""
+
+    weights: Any
+    means: Any
+    variances: Any
+    location: Any  # each source's mean over all the rows
+    spread: Any  # and its sd
 
 
-def _placed(sources: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Knots and their gaps. A heavy tail gets a knot at each end far beyond the rows: a longer
-    record would hold larger values, and they would add much to the variance that scales A."""
-    knots, gaps = np.empty((2, sources.shape[1], count))
-    for j, source in enumerate(sources.T):
-        largest, fourth = np.abs(source).max(), (source**4).sum()
-        heavy = largest > _HEAVY_SDS * source.std() and largest**4 > _HEAVY_SHARE * fourth
-        if heavy and count >= _LEAST_PLACES + 2:
-            far = _REACH * largest
-            inner, inner_gaps = _over_rows(source, count - 2)
-            knots[j], gaps[j] = (-far, *inner, far), (0.7 * far, *inner_gaps, 0.7 * far)
-        else:
-            knots[j], gaps[j] = _over_rows(source, count)
-    return knots, gaps
-
-
-def _over_rows(source: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A smooth source gets fewer places than knots, some with several knots each."""
-    # A source that is mostly quiet needs its knots crowded towards zero.
-    spread = np.clip(3 * np.median(np.abs(source)), 0.02, 2)
-    finest = 2 * asinh_knots(source, count, spread)[1].min()
-    blur = source.std() / fitted_scores(source).std()
-    useful = _USEFUL_GAP * blur * (len(source) / 1000) ** -0.1
-    places = min(max(1 + round((count - 1) * finest / useful), _LEAST_PLACES), count)
-    grid, half_gaps = asinh_knots(source, places, spread)
-    repeated = np.linspace(1, places - 2, count - places).round().astype(int)
-    at = np.sort(np.append(np.arange(places), repeated))
-    return grid[at], 2 * half_gaps[at]
-
-
-def _with_bandwidth(
-    knots: np.ndarray, gaps: np.ndarray, hyper: Hyperparameters
-) -> tuple[np.ndarray, np.ndarray]:
-    if hyper.bandwidth is not None:
-        bandwidth = np.broadcast_to(np.asarray(hyper.bandwidth, dtype=float), knots.shape).copy()
-    elif hyper.standardize:
-        least = gaps.min(axis=1, keepdims=True)
-        bandwidth = np.sqrt((gaps**2 - least**2) / 4 + (_LEAST_BANDWIDTH * least) ** 2)
-    else:
-        bandwidth = 2 * gaps / 3  # section 5.1.3
-    if not (bandwidth > 0).all():
-        raise ValueError("bandwidth must be positive, and must be given if knots repeat.")
-    return knots, bandwidth
-
-
-class SourceDensities(NamedTuple):
-    raw: tuple[Any, Any, Any]  # weights, means and variances, by block if there are blocks
-    location: Any  # of each raw source, over all the rows
-    spread: Any
-    variables: dict[str, Any]  # the model's deterministic variables, for unit-variance sources
-
-
-def source_densities(
-    theta: Any, knots: Any, bandwidth: Any, smoothing: Any, blocks: tuple[Any, ...] | None = None
-) -> SourceDensities:
-    """The sources' mixtures, in NumPy or PyTensor, with any leading axes.
-
-    `blocks` holds the tilts, the log scales and each block's share of the rows.
-    """
-    variances = bandwidth**2 + smoothing[..., None]
-    raw = (theta, knots, variances)
-    location, spread = _moments(*raw, axes=(-1,))
-    variables = {"knots": (knots - location[..., None]) / spread[..., None]}
-    variables["bandwidth"] = variances**0.5 / spread[..., None]
-    if blocks is not None:
-        tilt, log_scale, shares = blocks
-        weights, scale = theta[..., None, :, :] * np.exp(tilt), centred_exp(log_scale)[..., None]
+def raw_mixtures(spec: ModelSpec, free: Mapping[str, Any]) -> RawMixtures:
+    weights, means = free["theta"], spec.mixtures.raw_knots
+    variances, share, axes = spec.mixtures.raw_bandwidth**2 + 0 * weights, np.ones(1), [-1]
+    if "smoothing" in free:
+        variances = variances + free["smoothing"][..., None]
+    if "block_tilt" in free:
+        weights = weights[..., None, :, :] * np.exp(free["block_tilt"])
         weights = weights / weights.sum(axis=-1, keepdims=True)
-        raw = (weights, scale * knots, scale**2 * variances[..., None, :, :])
-        location, spread = _moments(shares[:, None, None] * weights, *raw[1:], axes=(-3, -1))
-        origin, unit = location[..., None, :, None], spread[..., None, :, None]
-        variables["block_theta"], variables["block_knots"] = weights, (raw[1] - origin) / unit
-        variables["block_bandwidth"] = raw[2] ** 0.5 / unit
-    return SourceDensities(raw, location, spread, variables)
+        scale = centred_exp(free["block_log_scale"])[..., None]
+        means, variances = scale * means, scale**2 * variances[..., None, :, :]
+        share, axes = spec.rows.shares[:, None, None], [-3, -1]
+    first, second = ((weights * share * x).sum(tuple(axes)) for x in (means, means**2 + variances))
+    return RawMixtures(weights, means, variances, first, (second - first**2) ** 0.5)
 
 
-def innovation_densities(
-    theta: Any, knots: Any, bandwidth: Any, scale: Any, blocks: tuple[Any, ...] | None = None
-) -> dict[str, Any]:
-    """The deterministic variables of the model with memory, in NumPy or PyTensor: the mixtures of
-    the innovations of unit-variance sources. The arguments are as in `source_densities`."""
-    variables = {"knots": scale[..., None] * knots, "bandwidth": scale[..., None] * bandwidth}
-    if blocks is not None:
-        weights, means, variances = source_densities(theta, knots, bandwidth, 0 * scale, blocks).raw
-        unit = scale[..., None, :, None]
-        variables |= {"block_theta": weights, "block_knots": unit * means}
-        variables["block_bandwidth"] = unit * variances**0.5
+def derived_variables(spec: ModelSpec, free: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's deterministic variables. Their mixtures are those of sources of variance 1, or
+    with memory those of such sources' innovations."""
+    raw, variables = raw_mixtures(spec, free), {}
+    origin, unit = raw.location[..., None], raw.spread[..., None]
+    if spec.exact is not None:
+        origin, unit = 0 * origin, 1 / free["innovation_scale"][..., None]
+    shared = raw_mixtures(spec, {k: x for k, x in free.items() if k != "block_tilt"})
+    variables["knots"] = (shared.means - origin) / unit
+    variables["bandwidth"] = shared.variances**0.5 / unit
+    if "block_tilt" in free:
+        origin, unit = origin[..., None, :, :], unit[..., None, :, :]
+        variables |= {"block_theta": raw.weights, "block_knots": (raw.means - origin) / unit}
+        variables["block_bandwidth"] = raw.variances**0.5 / unit
+    if "A_raw" in free:
+        variables["A"] = raw.spread[..., None] * free["A_raw"]
+        variables["mean"] = (raw.location[..., None] * free["A_raw"]).sum(axis=-2)
+    if "group_sigma" in free:
+        variables["sigma"] = free["group_sigma"][..., spec.noise_groups]
     return variables
 
 
@@ -132,6 +67,87 @@ def centred_exp(log_scale: Any) -> Any:
     return np.exp(log_scale - log_scale.mean(axis=-2, keepdims=True))
 
 
-def _moments(weights: Any, means: Any, variances: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
-    mean = (weights * means).sum(axis=axes)
-    return mean, ((weights * (means**2 + variances)).sum(axis=axes) - mean**2) ** 0.5
+class Mixtures(NamedTuple):
+    kernels: Floats  # (block, source, [log weight, mean, variance], knot)
+    weights: Floats  # (block, source, knot)
+    scales: Floats  # (block, source)
+    location: Floats  # each source's mean over all blocks
+    spread: Floats  # and its sd
+
+
+@kernel
+def block_mixtures(
+    densities: Densities, weights: Floats, smoothing: Floats, by_block: Floats
+) -> Mixtures:
+    """`by_block` starts with the tilts (block, source, knot), then the log scales (block, source),
+    if there are several blocks."""
+    m, K = densities.knots.shape
+    L = len(densities.shares)
+    kernels, tilted, scales = np.empty((L, m, 3, K)), np.empty((L, m, K)), np.empty((L, m))
+    location, spread = np.empty(m), np.empty(m)
+    for j in range(m):
+        centre, first, second = 0.0, 0.0, 0.0
+        for block in range(L if L > 1 else 0):
+            centre += by_block[L * m * K + block * m + j] / L
+        for block in range(L):
+            scale = math.exp(by_block[L * m * K + block * m + j] - centre) if L > 1 else 1.0
+            scales[block, j], total = scale, 0.0
+            for k in range(K):
+                tilt = by_block[(block * m + j) * K + k] if L > 1 else 0.0
+                kernels[block, j, 0, k] = weights[1, j, k] + tilt
+                tilted[block, j, k] = weights[0, j, k] * (math.exp(tilt) if L > 1 else 1.0)
+                total += tilted[block, j, k]
+            log_total = math.log(total)
+            for k in range(K):
+                mean = scale * densities.knots[j, k]
+                variance = scale * scale * (densities.kernel_variances[j, k] + smoothing[j])
+                kernels[block, j, 0, k] -= log_total
+                kernels[block, j, 1, k], kernels[block, j, 2, k] = mean, variance
+                tilted[block, j, k] /= total
+                share = densities.shares[block] * tilted[block, j, k]
+                first += share * mean
+                second += share * (mean * mean + variance)
+        location[j], spread[j] = first, math.sqrt(second - first * first)
+    return Mixtures(kernels, tilted, scales, location, spread)
+
+
+@kernel
+def mixture_gradient(
+    densities: Densities,
+    mixtures: Mixtures,
+    d_kernels: Floats,
+    d_moments: Floats,
+    d_log_theta: Floats,
+    d_smoothing: Floats,
+    d_by_block: Floats,
+) -> None:
+    """Carry derivatives in the kernels and in (location, spread) on to the last three arguments,
+    by adding to them."""
+    L, m, K = mixtures.weights.shape
+    kernels, weights = mixtures.kernels, mixtures.weights
+    for j in range(m):
+        d_second = 0.5 * d_moments[1, j] / mixtures.spread[j]
+        d_first = d_moments[0, j] - 2 * mixtures.location[j] * d_second
+        d_centre = 0.0
+        for block in range(L):
+            d_total, d_log_scale = 0.0, 0.0
+            for k in range(K):
+                share = densities.shares[block] * weights[block, j, k]
+                mean, variance = kernels[block, j, 1, k], kernels[block, j, 2, k]
+                d_mean = d_kernels[block, j, 1, k] + share * (d_first + 2 * d_second * mean)
+                d_variance = d_kernels[block, j, 2, k] + share * d_second
+                d_kernels[block, j, 0, k] += share * d_first * mean
+                d_kernels[block, j, 0, k] += share * d_second * (mean * mean + variance)
+                d_total += d_kernels[block, j, 0, k]
+                d_log_scale += d_mean * mean + 2 * d_variance * variance
+                d_smoothing[j] += d_variance * mixtures.scales[block, j] ** 2
+            for k in range(K):
+                d_tilt = d_kernels[block, j, 0, k] - d_total * weights[block, j, k]
+                d_log_theta[j, k] += d_tilt
+                if L > 1:
+                    d_by_block[(block * m + j) * K + k] += d_tilt
+            if L > 1:
+                d_by_block[L * m * K + block * m + j] += d_log_scale
+                d_centre += d_log_scale / L
+        for block in range(L if L > 1 else 0):
+            d_by_block[L * m * K + block * m + j] -= d_centre

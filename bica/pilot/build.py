@@ -1,52 +1,37 @@
 """From a user's table to a PyMC model: choose it, fit the pilot, and pick the rows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 
 from bica import autoregression as ar
-from bica.arguments import check_count
+from bica.arguments import check_choice, check_count
 from bica.data.blocks import block_labels
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
 from bica.data.screening import screen
 from bica.densities.gaussianity import looks_gaussian
 from bica.gaps.within_rows import gaussian_completion
-from bica.model.exact import assemble_exact
-from bica.model.graph import FittedRows, assemble
-from bica.model.memory import ExactConstants
-from bica.model.priors import Prior, match_labels
+from bica.model.graph import ICAModel
+from bica.model.mixing import PRIORS
 from bica.model.settings import Hyperparameters
+from bica.model.spec import Findings, FittedRows, Inflation, ModelSpec, Pilot, Prior
 from bica.pilot.choice import choose_model
-from bica.pilot.constants import exact_constants
-from bica.pilot.findings import Findings
+from bica.pilot.constants import exact_constants, noisy_constants
+from bica.pilot.labels import match_labels
 from bica.pilot.misfit import between_sources, misfit_inflation
-from bica.pilot.serial import Inflation, inflation, is_serial
+from bica.pilot.serial import inflation, is_serial
 from bica.pilot.spectra import predictable
-from bica.pilot.start import Pilot, PilotFitter
+from bica.pilot.start import PilotFitter
 
-_LEAST_BLOCK_ROWS = 10
+_LEAST_BLOCK_ROWS = 10  # fewer say nothing of a block's scale
 _MOST_CELLS = 12_000_000  # in a chain's tiles; a gradient then takes about 50 ms
 _PASSAGE = 1000  # consecutive rows; of a very large table, only some such passages are fitted
 _DITHER_REASON = (
     "A source that its own past predicts exactly has no density, so it was fitted with white noise "
     f"of {ar.GUARD:.1%} of its variance added."
 )
-
-
-@dataclass(frozen=True)
-class Record:
-    """Travels with a model, as `model.record`."""
-
-    findings: Findings
-    hyper: Hyperparameters
-    builtin: list[str] | None  # the model's variables as built, unless the prior is the user's
-    table: FittedRows
-    pilot: Pilot
-    constants: ExactConstants | None  # None for the noisy model of independent rows
 
 
 def build_model(
@@ -60,7 +45,7 @@ def build_model(
     thin: int | str = "auto",
     random_state: Any = None,
     **hyperparameters: Any,
-) -> pm.Model:
+) -> ICAModel:
     """The ICA model of X, for `bica.sample` or any of PyMC's samplers.
 
     Parameters
@@ -97,8 +82,12 @@ def build_model(
         Its variables are listed in docs/model.md and docs/memory.md.
     """
     hyper = Hyperparameters(**hyperparameters)
+    if not callable(prior):
+        check_choice("A named prior", prior, PRIORS)
     data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
     block = row_blocks(data, *((blocks, None) if np.ndim(blocks) == 0 else (None, blocks)))[0]
+    if block.any() and not hyper.standardize:
+        raise ValueError("Blocks need standardize=True, which makes A mean the same in each.")
     stride = _stride(thin, block, data.values.shape[1])
     fitter = PilotFitter(data, block, noise, np.random.default_rng(random_state))
     keep_noise = not hyper.standardize or hyper.noise_variance is not None
@@ -106,12 +95,15 @@ def build_model(
     choice = choose_model(fitter, n_components, lags, keep_noise)
     pilot, repeatability = fitter.searched(choice.sources)
     if callable(prior):
-        unmatched, pilot = pilot, match_labels(prior, pilot, data.kept_names, hyper)
+        unmatched, pilot = pilot, match_labels(prior, pilot, data.kept_names)
         repeatability = repeatability[np.abs(pilot.mixing @ unmatched.unmixing.T).argmax(axis=1)]
 
     share = _MOST_CELLS / len(block) / (data.values.shape[1] + 2 * choice.sources)
     kept = _passages(block, share) if thin == "auto" else np.arange(0, len(block), stride)
-    table = _table(data, fitter.completed, kept, block[kept])
+    rows = slice(None) if len(kept) == len(block) else kept  # a slice makes no copy
+    table = FittedRows(
+        data.values[rows], data.rows[rows], data.kept_names, block[rows], fitter.completed[rows]
+    )
     groups = None if fitter.noise == "none" else fitter.tested_groups(pilot, kept)
     constants, left, dithered = None, None, []
     if fitter.lags:
@@ -119,10 +111,12 @@ def build_model(
         table = _dithered(table, pilot, dithered)
     if fitter.lags or groups is None:
         pilot = replace(pilot, sigma=pilot.sigma * choice.noise_factor)
-        runs = ar.stretches(table.rows, data.epochs[kept], table.block)
-        constants = exact_constants(
+        runs = ar.stretches(table.positions, data.epochs[kept], table.block)
+        mixtures, constants = exact_constants(
             table, runs, pilot, fitter.covariance, groups is not None, hyper
         )
+    else:
+        mixtures = noisy_constants(table, pilot, hyper)
     if fitter.lags:
         left = misfit_inflation(pilot.sources(table.completed).T.copy(), pilot, runs)
         shapes, spectra = fitter.innovation_gains(pilot)
@@ -131,39 +125,18 @@ def build_model(
         confounded = np.flatnonzero(ar.alike(gaussian, ar.spectral_distances(spectra, len(kept))))
     else:
         left = _dependence_left(table, pilot, constants is None)
-        confounded = np.flatnonzero(
-            ar.alike(looks_gaussian(fitter.gains(pilot, kept) / (left.typical if left else 1)), 0)
-        )
+        gains = fitter.gains(pilot, kept) / (left.typical if left else 1)
+        confounded = np.flatnonzero(ar.alike(looks_gaussian(gains)))
     findings = Findings(
         notes=list(data.notes),
         stride=stride,
-        inflation=left and [np.asarray(part).tolist() for part in left],
-        evidence=list(choice.evidence.items()),
+        inflation=left,
+        evidence=choice.evidence,
         near_gaussian=confounded.tolist(),
         repeatability=repeatability.tolist(),
-        dithered=dithered,
         reasons=choice.reasons + [_DITHER_REASON] * bool(dithered),
     )
-    return recorded_model(table, pilot, constants, groups, prior, hyper, findings)
-
-
-def recorded_model(
-    table: FittedRows,
-    pilot: Pilot,
-    constants: ExactConstants | None,
-    groups: np.ndarray | None,
-    prior: Prior,
-    hyper: Hyperparameters,
-    findings: Findings,
-) -> pm.Model:
-    """The model, with the record that the tuned sampler needs. `groups` is None without noise."""
-    if constants is None:
-        model = assemble(table, pilot, np.asarray(groups), prior, hyper)
-    else:
-        model = assemble_exact(table, pilot, constants, groups, prior, hyper)
-    builtin = None if callable(prior) else list(model.named_vars)
-    model.record = Record(findings, hyper, builtin, table, pilot, constants)
-    return model
+    return ICAModel(ModelSpec(table, pilot, prior, hyper, mixtures, groups, constants, findings))
 
 
 def row_blocks(data: Screened, count: Any, labels: Any) -> tuple[np.ndarray, list[Any]]:
@@ -173,47 +146,12 @@ def row_blocks(data: Screened, count: Any, labels: Any) -> tuple[np.ndarray, lis
     return block_labels(count, labels, len(data.index), kept=data.rows, min_rows=_LEAST_BLOCK_ROWS)
 
 
-def rebuild_model(
-    data: Screened,
-    kept: np.ndarray,
-    stored: Mapping[str, np.ndarray],
-    prior: Prior,
-    hyper: Hyperparameters,
-    findings: Findings,
-) -> pm.Model:
-    """The model of an earlier fit to the rows `kept`, from the constants stored with its draws."""
-    block = stored.get("row_block", 0 * kept).astype(int)
-    table = _table(data, gaussian_completion(data.values)[0], kept, block)
-    hyper = replace(
-        hyper,
-        knots=stored["raw_knots"],
-        bandwidth=stored["raw_bandwidth"],
-        concentration=float(stored["concentration"]),
-    )
-    pilot = Pilot(*(stored[f"pilot_{item.name}"] for item in fields(Pilot)))
-    constants = ExactConstants.stored(stored) if "to_white" in stored else None
-    groups = stored["noise_group"].astype(int) if "noise_group" in stored else None
-    table = _dithered(table, pilot, findings.dithered)
-    return recorded_model(table, pilot, constants, groups, prior, hyper, findings)
-
-
-def model_data(model: pm.Model) -> dict[str, np.ndarray]:
-    return {variable.name: variable.get_value() for variable in model.data_vars}
-
-
-def _table(
-    data: Screened, completed: np.ndarray, kept: np.ndarray, block: np.ndarray
-) -> FittedRows:
-    rows = slice(None) if len(kept) == len(completed) else kept  # a slice makes no copy
-    return FittedRows(data.values[rows], completed[rows], data.rows[rows], data.kept_names, block)
-
-
 def _dithered(table: FittedRows, pilot: Pilot, sources: list[int]) -> FittedRows:
     """The table with the guard's noise added to those sources."""
     if not sources:
         return table
-    shift = ar.guard_noise(len(sources), len(table.rows)).T @ pilot.mixing[sources]
-    return replace(table, values=table.values + shift, completed=table.completed + shift)
+    shift = ar.guard_noise(len(sources), len(table.block)).T @ pilot.mixing[sources]
+    return replace(table, values=table.values + shift, guessed=table.completed + shift)
 
 
 def _allowed_lags(lags: Any, fitter: PilotFitter, stride: int, hyper: Hyperparameters) -> int | str:

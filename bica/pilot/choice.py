@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bica import autoregression as ar
+from bica.arguments import check_choice
 from bica.densities.gaussianity import looks_gaussian
 from bica.mica.fit import Separator
 from bica.pilot.count import source_evidence
@@ -44,8 +45,7 @@ def choose_model(
 ) -> Choice:
     """`keep_noise` is for a user whose settings speak of the noise, though its kind is "auto"."""
     noise, n, reasons = fitter.noise, len(fitter.scale), []
-    if noise not in NOISES:
-        raise ValueError(f"noise must be 'auto', 'none', 'shared' or 'channel', not {noise!r}.")
+    check_choice("noise", noise, NOISES)
     if lags == "auto" and ar.is_sorted(fitter.values):
         lags = 0
         reasons.append("The rows are sorted by their values, so their order is not that of time.")

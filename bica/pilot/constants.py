@@ -1,4 +1,4 @@
-"""From the pilot's searches to the fixed parts of the model with memory, or without noise."""
+"""From the pilot's searches to the fixed parts of the model."""
 
 from dataclasses import replace
 
@@ -6,16 +6,37 @@ import numpy as np
 
 from bica import autoregression as ar
 from bica.densities import mixture_weights
-from bica.model.graph import FittedRows
-from bica.model.memory import ExactConstants, RowOrder
-from bica.model.mixtures import centred_exp, place_knots
+from bica.model.mixtures import centred_exp
 from bica.model.settings import Hyperparameters
+from bica.model.spec import ExactConstants, FittedRows, MixtureConstants, Pilot
+from bica.pilot.knots import place_knots
 from bica.pilot.misfit import BATCHES
-from bica.pilot.start import Pilot
 
-# Uniform on the sphere of the weights' square roots. With smooth kernels there is no need for gaps.
-_CONCENTRATION = 0.5
+# Of the Dirichlet prior. docs/model.md says why the noisy model's weights are sparse. With smooth
+# kernels there is no need for gaps, and the prior is uniform on the sphere of the weights' roots.
+_SPARSE, _SMOOTH = 0.13, 0.5
 _LEAST_SIGNAL = 0.2  # share of a pilot source's variance; the pilot's noise sd is only rough
+
+
+def noisy_constants(table: FittedRows, pilot: Pilot, hyper: Hyperparameters) -> MixtureConstants:
+    """For the noisy model of independent rows."""
+    sources, block = pilot.sources(table.completed), table.block
+    log_scale = np.log([sources[block == at].std(axis=0) for at in range(len(table.shares))])
+    levelled = sources / centred_exp(log_scale)[block]
+    knots, bandwidth = place_knots(levelled, hyper)
+    blur = ((pilot.sigma * pilot.unmixing) ** 2).sum(axis=1)
+    blur += bandwidth.min(axis=1) ** 2 * hyper.standardize  # where the smoothing starts
+    theta = _weights(levelled.T[None], knots, np.sqrt(bandwidth**2 + blur[:, None]))
+    return MixtureConstants(knots, bandwidth, hyper.concentration or _SPARSE, theta, log_scale)
+
+
+def _weights(values: np.ndarray, knots: np.ndarray, bandwidth: np.ndarray) -> np.ndarray:
+    """For values (search, source, row). No kernel starts with less than a tenth of a row."""
+    theta = np.array(
+        [[*map(mixture_weights, found, knots, bandwidth, strict=True)] for found in values]
+    )
+    theta += 0.1 / values.shape[2]
+    return theta / theta.sum(axis=2, keepdims=True)
 
 
 def exact_constants(
@@ -25,11 +46,11 @@ def exact_constants(
     covariance: np.ndarray,
     noisy: bool,
     hyper: Hyperparameters,
-) -> ExactConstants:
+) -> tuple[MixtureConstants, ExactConstants]:
     """`covariance` is the whole record's, of which `table` may be a part."""
     m, lags = pilot.filters.shape[1:]
     stretch = np.repeat(np.arange(len(runs)), runs[:, 1] - runs[:, 0])
-    order = RowOrder(stretch, table.block, lags)
+    order = ar.RowOrder(stretch, table.block, lags)
     correlation = covariance / np.outer(pilot.scale, pilot.scale)
     to_white = pilot.white_basis(correlation).T / pilot.scale
     white = to_white @ (table.completed - pilot.centre).T
@@ -53,17 +74,15 @@ def exact_constants(
     covered[range(m), z[0].argmin(axis=1)] = z.min(axis=(0, 2))
     covered[range(m), z[0].argmax(axis=1)] = z.max(axis=(0, 2))
     knots, bandwidth = place_knots(covered.T, replace(hyper, standardize=False))
-    theta = np.array([[*map(mixture_weights, found, knots, bandwidth)] for found in z]) + 0.1 / rows
-    theta /= theta.sum(axis=2, keepdims=True)
+    theta = _weights(z, knots, bandwidth)
     heights = (knots**2 + bandwidth**2) ** 0.25
     heights -= (theta[0] * heights).sum(axis=1, keepdims=True)
     heights /= np.sqrt((theta[0] * heights**2).sum(axis=1, keepdims=True)).clip(1e-3)
 
-    filters, residuals = np.zeros((1, lags)), leftover
+    taps, residuals = np.zeros(lags), leftover
     if len(leftover) and not noisy:
-        lagged = ar.lagged_covariances(leftover, order.runs, lags)
-        filters = ar.yule_walker(np.trace(lagged, axis1=1, axis2=2)[None])[0]
-        residuals = ar.innovations(leftover, filters.repeat(len(leftover), axis=0), order.spans)
+        autocovariance = ar.own_autocovariances(leftover, order.runs, lags)
+        residuals, taps = ar.common_innovations(leftover, autocovariance, order.spans)
     scatter = residuals @ residuals.T / residuals.shape[1]
     ones = np.ones((1, white.shape[1]))
     # Filled cells add nothing to what the record's moments measure.
@@ -72,25 +91,21 @@ def exact_constants(
     seen[m:] = np.sqrt((~np.isnan(table.values)).mean(axis=0).min())
     # Noise adds to the error of a source's variance, but not to the variance.
     signal = (1 - noisy * ((pilot.unmixing * pilot.sigma) ** 2).sum(axis=1)).clip(_LEAST_SIGNAL)
-    return ExactConstants(
+    mixtures = MixtureConstants(knots, bandwidth, hyper.concentration or _SMOOTH, theta, log_scale)
+    return mixtures, ExactConstants(
         to_white=to_white,
         white_covariance=to_white @ covariance @ to_white.T,
         row_stretch=stretch,
-        raw_knots=knots,
-        raw_bandwidth=bandwidth,
-        concentration=np.float64(hyper.concentration or _CONCENTRATION),
         heights=heights,
         # The guard against empty bands, as a prior. A model with noise has its own floor.
         filter_sd=(1 + rows * ar.GUARD / sd**2 * (not noisy)) ** -0.5,
         frame_sd=np.array([np.full(m, rows**-0.5), _log_sd_error(sources) / seen[:m] / signal]),
         level_sd=_product_error(ones, white)[0] / seen,
         outside_sd=_product_error(sources, leftover) / seen[m:],
-        leftover_filter=filters[0],
+        leftover_filter=taps,
         leftover_root=np.linalg.inv(np.linalg.cholesky(scatter)).T,
         opening_weight=np.diag(scatter).mean() if len(scatter) and not noisy else np.float64(1),
-        start_theta=theta,
         start_scale=scale,
-        start_log_scale=log_scale,
     )
 
 

@@ -12,9 +12,10 @@ from bica.data.limits import MAX_SOURCES
 from bica.densities.em import em_steps
 from bica.densities.kernels import kernel_matrix
 from bica.densities.table import TabulatedDensity
+from bica.model.spec import Pilot
 from bica.pilot.factors import Sensors, fit_factors, possible_sensors
 from bica.pilot.noise import noise_groups
-from bica.pilot.start import Pilot, PilotFitter
+from bica.pilot.start import PilotFitter
 
 # The log prior odds against each further source. It settles counts that all fit the covariance
 # exactly, as two or three sources in three channels do.
@@ -123,10 +124,9 @@ def _seen_in_innovations(
 ) -> _Gaussian:
     """The model for those sources of the pilot, with its noise measured after one filter for all
     channels. That leaves the noise's proportions as they are, and removes most of the signal."""
-    taps = ar.yule_walker(fitter.autocovariances(pilot)[best].sum(axis=0, keepdims=True))[0]
     channels = np.ascontiguousarray((fitter.completed - fitter.centre).T)
     spans = ar.spans_of(fitter.runs, fitter.lags)
-    filtered = ar.innovations(channels, taps.repeat(len(channels), axis=0), spans)
+    filtered, taps = ar.common_innovations(channels, fitter.autocovariances(pilot)[best], spans)
     covariance, paths = np.cov(filtered) / (1 + (taps**2).sum()), model.sensors.paths
     groups = noise_groups(fitter.noise, model.sensors.scale, len(best), referenced=False)
     variances = fit_factors(covariance, len(best), groups, paths, pilot.mixing[best])[1]

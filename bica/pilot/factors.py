@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space, qr
 
-from bica.pilot.noise import group_scale
+from bica.model.spec import group_scale
 
 # As a share of what the other channels cannot predict. The maximum is often at zero noise in one
 # channel, which is a poor place to start from.

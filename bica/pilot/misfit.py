@@ -5,8 +5,7 @@ from scipy.stats import chi2
 
 from bica import autoregression as ar
 from bica.densities.table import fitted_scores
-from bica.pilot.serial import Inflation
-from bica.pilot.start import Pilot
+from bica.model.spec import Inflation, Pilot
 
 BATCHES = 20  # of consecutive rows; their scatter allows for any dependence within a batch
 _LEVEL = 0.01

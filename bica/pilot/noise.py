@@ -26,11 +26,6 @@ def noise_groups(noise: str, scale: np.ndarray, sources: int, referenced: bool) 
     return groups
 
 
-def group_scale(scale: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The least of `scale` in each noise group: noise cannot exceed the quietest channel's sd."""
-    return np.array([scale[groups == group].min() for group in range(groups.max() + 1)])
-
-
 def is_unequal(sources: np.ndarray, unmixing: np.ndarray, groups: np.ndarray) -> bool:
     """Whether a square mixture shows that its noise differs within those groups: a score test.
 

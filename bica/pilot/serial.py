@@ -4,20 +4,12 @@ An estimate's error is a sum over rows of products such as psi_i(s_i) s_j, so it
 their autocorrelation time. That differs from entry to entry, and the draws are widened by it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+
+from bica.model.spec import Inflation
 
 _MOST_ROWS = 100_000
 _SIGNIFICANT = 4.5  # standard errors of a lag-one autocorrelation
-
-
-class Inflation(NamedTuple):
-    """Factors on variances, in a white basis whose first coordinates are the sources."""
-
-    mixing: np.ndarray  # (source, coordinate)
-    mean: np.ndarray  # (coordinate,)
-    typical: float
 
 
 def is_serial(series: np.ndarray) -> bool:

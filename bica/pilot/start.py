@@ -1,6 +1,5 @@
 """A quick point estimate, which scales the priors, places the knots and starts the chains."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ from bica.densities.gaussianity import shape_gains
 from bica.densities.table import TabulatedDensity
 from bica.gaps.across_rows import draw_completion
 from bica.gaps.within_rows import gaussian_completion
-from bica.identify import matching_order
 from bica.mica.fit import ROUGH, Separator, cost
+from bica.model.spec import Pilot, group_scale
 from bica.pilot.factors import Factors, fit_factors
-from bica.pilot.noise import group_scale, is_unequal, noise_groups
+from bica.pilot.noise import is_unequal, noise_groups
 
 SEARCHES = 4  # one for each chain, by default
 _MOST_ROWS = 60_000
@@ -27,46 +26,6 @@ _SAME_OPTIMUM = 0.98  # the least correlation between two estimates of one sourc
 _NEGLIGIBLE = 10.0
 
 Rows = slice | np.ndarray
-
-
-@dataclass(frozen=True)
-class Pilot:
-    """All in the data's units. `(x - centre) @ unmixing.T` has unit variance, noise included."""
-
-    centre: np.ndarray
-    scale: np.ndarray
-    mixing: np.ndarray  # (source, channel)
-    unmixing: np.ndarray  # (source, channel)
-    sigma: np.ndarray  # of each channel
-    # (search, source, source): where each independent search ended, as an unmixing of the pilot's
-    # sources. The first is the pilot's own.
-    searches: np.ndarray
-    filters: np.ndarray  # (search, source, lag)
-
-    def sources(self, values: np.ndarray) -> np.ndarray:
-        return values @ self.unmixing.T - self.unmixing @ self.centre
-
-    def white_basis(self, covariance: np.ndarray) -> np.ndarray:
-        """The unmixing's transpose, completed to a square by columns that give white series
-        uncorrelated with the sources. It and `covariance` are for channels divided by `scale`."""
-        unmixing, root = (self.unmixing * self.scale).T, np.linalg.cholesky(covariance)
-        rest = np.linalg.qr(root.T @ unmixing, mode="complete").Q[:, unmixing.shape[1] :]
-        return np.hstack([unmixing, np.linalg.solve(root.T, rest)])
-
-    def relabelled(self, order: np.ndarray, signs: np.ndarray) -> "Pilot":
-        mixing, unmixing = (x[order] * signs[:, None] for x in (self.mixing, self.unmixing))
-        searches = self.searches[:, order][:, :, order] * np.outer(signs, signs)
-        filters = self.filters[:, order]
-        return replace(self, mixing=mixing, unmixing=unmixing, searches=searches, filters=filters)
-
-    def joined(self, others: list["Pilot"], covariance: np.ndarray) -> "Pilot":
-        """This pilot with other searches' results, each in its order and signs."""
-        searches, filters = [self.searches[0]], [self.filters[0]]
-        for other in others:
-            order, signs = matching_order(other.unmixing @ covariance @ self.unmixing.T)
-            searches.append(other.unmixing[order] * signs[:, None] @ self.mixing.T)
-            filters.append(other.filters[0, order])
-        return replace(self, searches=np.array(searches), filters=np.array(filters))
 
 
 class PilotFitter:

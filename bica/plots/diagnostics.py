@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy.special import ndtr, ndtri
 
+from bica.arguments import check_count
 from bica.blockica import STABLE
 from bica.plots.panels import (
     DATA,
@@ -142,9 +143,8 @@ def slowest_draws(fit: Any, count: int) -> xr.DataArray:
     Sources that are not identified are left out, as they are from the verdict on convergence.
     """
     require_bayesian(fit)
-    if count < 1:
-        raise ValueError(f"count must be at least 1, not {count}.")
-    posterior, summary = fit.idata_["posterior"], fit.summary()
+    check_count("count", count)
+    posterior, summary = fit.posterior_, fit.summary()
     judged = fit.convergence_.judged
     entries = [
         (rhat, f"source {source}", channel, "A", {"source": source, "channel": channel})

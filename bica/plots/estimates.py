@@ -164,7 +164,7 @@ def _innovations(fit: Any, values: np.ndarray, index: pd.Index) -> np.ndarray:
 
 
 def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob: float) -> None:
-    posterior = block_posterior(fit.idata_, source=source)
+    posterior = block_posterior(fit.posterior_.isel(source=[source]), fit.spec_.rows.shares)
     arrays = [posterior[name].to_numpy()[:, :, 0] for name in ("theta", "knots", "bandwidth")]
     if fit.lags_ or fit.noise_ == "none":  # from each draw's scale to that of the histogram
         gains = posterior["A"].to_numpy()[:, :, 0] @ fit.components_[:, fit.kept_channels_].T

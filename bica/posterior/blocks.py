@@ -1,11 +1,9 @@
 """Lets what works on one density for each source work on a fit with blocks."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-
-from bica.posterior.containers import to_groups
 
 MIXTURE = ("theta", "knots", "bandwidth")
 
@@ -18,17 +16,15 @@ class GivenRows(NamedTuple):
     runs: np.ndarray  # (start, stop) of each stretch of consecutive rows
 
 
-def block_posterior(idata: Any, block: int = -1, source: int | None = None) -> xr.Dataset:
+def block_posterior(posterior: xr.Dataset, shares: np.ndarray, block: int = -1) -> xr.Dataset:
     """The draws with that block's source densities, or for -1 those pooled over all the rows."""
-    groups = to_groups(idata)
-    posterior = groups["posterior"].isel(source=slice(None) if source is None else [source])
     if "block" not in posterior.dims:
         return posterior
     shared = [name for name in ("A", "mean", "sigma") if name in posterior]
     mixture = xr.Dataset({name: posterior[f"block_{name}"] for name in MIXTURE})
     if block >= 0:
         return posterior[shared].merge(mixture.isel(block=block, drop=True))
-    mixture["theta"] = mixture["theta"] * groups["constant_data"]["block_share"]
+    mixture["theta"] = mixture["theta"] * xr.DataArray(shares, dims="block")
     pooled = mixture.drop_vars(["block", "knot"]).stack(
         kernel=("block", "knot"), create_index=False
     )

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.stats import kstwo
 
 from bica.data.rank import spread_sample
-from bica.model.memory import draw_mixture
+from bica.densities.kernels import draw_mixture
 from bica.posterior.blocks import MIXTURE
 
 REPLICATES = 20
@@ -54,7 +54,7 @@ def compared(unmixed: np.ndarray) -> Checks:
     rows, m = unmixed.shape[1:]
     ordered = np.sort(unmixed, axis=1)
     pooled = np.sort(unmixed[1:].reshape(-1, m), axis=0)
-    levels = np.array([*map(np.searchsorted, pooled.T, ordered[0].T)]) / len(pooled)
+    levels = np.array([*map(np.searchsorted, pooled.T, ordered[0].T, strict=True)]) / len(pooled)
     distance = np.abs(levels - (np.arange(rows) + 0.5) / rows).max(axis=1)
 
     sizes = np.abs(unmixed - np.median(unmixed[0], axis=0))

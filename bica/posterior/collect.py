@@ -8,19 +8,18 @@ import xarray as xr
 
 from bica.likelihood.added import LATENT
 from bica.likelihood.problem import Problem
-from bica.pilot.serial import Inflation
-from bica.posterior.labels import align
+from bica.model.mixtures import derived_variables
+from bica.posterior.labels import BY_SOURCE, align
+from bica.posterior.storage import STORED_DIMS, stored_arrays
 from bica.posterior.widen import rotate_gaussian, widen
 from bica.sampler.hmc import STATISTICS
-
-_FIRST = ("A", "sigma", "mean", "theta", "knots", "bandwidth")
 
 
 def mixing_and_noise(problem: Problem, draws: np.ndarray) -> xr.Dataset:
     """A and sigma just as `draw_groups` gives them, without the cost of the other variables."""
     values = problem.parameters(draws)
     if values.keys() & {"A_raw", "group_sigma"}:
-        values |= problem.derived(values)
+        values |= derived_variables(problem.spec, values)
     return _adjusted(problem, {name: values[name] for name in ("A", "sigma") if name in values})
 
 
@@ -29,8 +28,7 @@ def draw_groups(
 ) -> dict[str, xr.Dataset]:
     """ArviZ's `posterior` and `sample_stats`, from arrays of (chain, draw, column)."""
     model, values = problem.model, problem.parameters(draws)
-    values |= problem.derived(values)
-    posterior = _adjusted(problem, {x: values[x] for x in (*_FIRST, *values) if x in values})
+    posterior = _adjusted(problem, values | derived_variables(problem.spec, values))
     if others := [v.name for v in model.deterministics if v.name not in posterior]:
         posterior = posterior.merge(_deterministics(model, posterior, others))
     columns = {
@@ -46,19 +44,20 @@ def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
     }
     return {
         "observed_data": _labelled(model, observed),
-        "constant_data": _labelled(model, problem.data),
+        "constant_data": _labelled(model, stored_arrays(problem.spec)),
     }
 
 
 def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
     """Align the draws, then widen them where the model alone would be too sure."""
-    findings, pilot = problem.findings, problem.pilot
+    findings, pilot = problem.spec.findings, problem.pilot
     noise = pilot.sigma if "sigma" in values else pilot.scale
-    if problem.as_built:  # any other prior may tell the sources apart, and then fixes their labels
+    # A user's term that can tell the sources apart fixes their labels.
+    if exchangeable := BY_SOURCE.isdisjoint(problem.added.used):
         align(values, pilot.mixing, noise)
     if findings.inflation:
-        widen(values, problem.basis, Inflation(*findings.inflation))
-    if problem.as_built and problem.record.hyper.standardize and findings.near_gaussian:
+        widen(values, problem.basis, findings.inflation)
+    if exchangeable and problem.spec.hyper.standardize and findings.near_gaussian:
         rotate_gaussian(values, findings.near_gaussian, noise)
     return _labelled(problem.model, values, values["A"].shape[:2])
 
@@ -66,10 +65,10 @@ def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
 def _labelled(model: pm.Model, arrays: dict[str, Any], leading: tuple[int, ...] = ()) -> xr.Dataset:
     """The arrays with the model's dimensions, after (chain, draw) of the sizes in `leading`."""
     coords = {dim: np.arange(size) for dim, size in zip(("chain", "draw"), leading, strict=False)}
-    variables = {}
+    variables, dims_of = {}, STORED_DIMS | model.named_vars_to_dims
     for name, array in arrays.items():
         unnamed = [f"{name}_dim_{axis}" for axis in range(np.ndim(array) - len(leading))]
-        variables[name] = ((*coords, *(model.named_vars_to_dims.get(name) or unnamed)), array)
+        variables[name] = ((*coords, *(dims_of.get(name) or unnamed)), array)
     used = {dim for dims, _ in variables.values() for dim in dims}
     named = {
         dim: np.array(at) for dim, at in model.coords.items() if dim in used and at is not None

@@ -4,7 +4,7 @@ The sources of a row are linear in that row alone. Imputations and scores also u
 docs/memory.md has the methods. The interface is that of `noisy.NoisyPosterior`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,9 +15,10 @@ from scipy.special import logsumexp, ndtri
 
 from bica import autoregression as ar
 from bica.arguments import check_probability
+from bica.densities.kernels import draw_mixture
 from bica.gaps.across_rows import MissingCells, Predictor, draw_completion, filtered_log_densities
 from bica.gaps.within_rows import Gaps
-from bica.model.memory import ExactConstants, draw_mixture
+from bica.model.spec import ExactConstants, ModelSpec
 from bica.posterior.blocks import MIXTURE, GivenRows
 from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
 from bica.posterior.sources import evenly_spaced, marked
@@ -41,9 +42,10 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class ExactPosterior:
-    groups: Mapping[str, xr.Dataset]
+    spec: ModelSpec
+    constants: ExactConstants
+    posterior: xr.Dataset
     unshrinking: np.ndarray
-    n_jobs: int
 
     def point_estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mixing and the unmixing, both (source, channel), and the covariance of the rest."""
@@ -52,7 +54,7 @@ class ExactPosterior:
         if draw.noise is not None:
             return draw.A, unmixing.T, np.diag(draw.noise)
         m = len(draw.A)
-        leftover = np.linalg.inv(self._constants.to_white).T[m:]
+        leftover = np.linalg.inv(self.constants.to_white).T[m:]
         return draw.A, unmixing.T, leftover.T @ leftover
 
     def source_mean(self, rows: GivenRows) -> np.ndarray:
@@ -72,8 +74,10 @@ class ExactPosterior:
             return result
         rng, means, variances = np.random.default_rng(0), [], []
         for draw in self._draws(_IMPUTING_DRAWS):
-            law = MissingCells(self._predictor(draw), rows.values - self._centre, rows.runs)
-            means.append(self._centre[law.channels] + law.mean)
+            law = MissingCells(
+                self._predictor(draw), rows.values - self.spec.pilot.centre, rows.runs
+            )
+            means.append(self.spec.pilot.centre[law.channels] + law.mean)
             normals = rng.standard_normal((len(law.mean), _IMPUTATIONS))
             variances.append((law.shifts(normals) ** 2).mean(axis=1))
         variance = np.mean(variances, axis=0) + np.var(means, axis=0)
@@ -85,14 +89,16 @@ class ExactPosterior:
         return logsumexp(values, axis=0, b=1 / len(values))
 
     def log_likelihood(self, rows: GivenRows) -> np.ndarray:
-        shape = self.groups["posterior"]["A"].shape[:2]
+        shape = self.posterior["A"].shape[:2]
         return self._log_likelihoods(rows, shape[0] * shape[1]).reshape(*shape, -1)
 
     def predictive_checks(self, rows: GivenRows) -> Checks:
         """The innovations beside draws from their mixtures, blurred by any noise."""
         rng, point = np.random.default_rng(0), self._point
         unmixing, spans = self._unmixing(point), ar.spans_of(rows.runs, point.filters.shape[1])
-        sources = unmixing.T @ (draw_completion(rows.values, rows.runs, rng) - self._centre).T
+        sources = (
+            unmixing.T @ (draw_completion(rows.values, rows.runs, rng) - self.spec.pilot.centre).T
+        )
         later, window = ar.rows_in(spans), np.ones(point.filters.shape[1] + 1)
         # Filled cells are normal whatever the source, so take the innovations that hold fewest.
         filled = np.convolve(np.isnan(rows.values).sum(axis=1), window)[later]
@@ -111,24 +117,15 @@ class ExactPosterior:
         return compared(np.array(tables))
 
     @cached_property
-    def _constants(self) -> ExactConstants:
-        stored = self.groups["constant_data"]
-        return ExactConstants.stored({str(name): array for name, array in stored.items()})
-
-    @cached_property
-    def _centre(self) -> np.ndarray:
-        return self.groups["constant_data"]["pilot_centre"].to_numpy()
-
-    @cached_property
     def _covariance(self) -> np.ndarray:
         """The record's."""
-        basis = np.linalg.inv(self._constants.to_white)
-        return basis @ self._constants.white_covariance @ basis.T
+        basis = np.linalg.inv(self.constants.to_white)
+        return basis @ self.constants.white_covariance @ basis.T
 
     @cached_property
     def _point(self) -> Draw:
         """The posterior mean. Without noise, its sources have variance 1 on the record."""
-        mean = self._as_draw(self.groups["posterior"].mean(("chain", "draw")))
+        mean = self._as_draw(self.posterior.mean(("chain", "draw")))
         mean = mean._replace(A=self.unshrinking @ mean.A)
         if mean.noise is not None:
             return mean
@@ -137,8 +134,7 @@ class ExactPosterior:
         return mean._replace(A=sd[:, None] * mean.A)
 
     def _draws(self, count: int) -> list[Draw]:
-        posterior = self.groups["posterior"]
-        shape = posterior["A"].shape[:2]
+        posterior, shape = self.posterior, self.posterior["A"].shape[:2]
         places = zip(
             *np.unravel_index(evenly_spaced(shape[0] * shape[1], count), shape), strict=True
         )
@@ -156,9 +152,9 @@ class ExactPosterior:
     def _unmixing(self, draw: Draw) -> np.ndarray:
         """(channel, source): the unbiased one, by generalised least squares if there is noise."""
         m = len(draw.A)
-        weighted = self._constants.to_white[:m] if draw.noise is None else draw.A / draw.noise
+        weighted = self.constants.to_white[:m] if draw.noise is None else draw.A / draw.noise
         if m == len(draw.mean):
-            weighted = self._constants.to_white
+            weighted = self.constants.to_white
         return weighted.T @ np.linalg.inv(draw.A @ weighted.T)
 
     def _estimator(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
@@ -171,7 +167,7 @@ class ExactPosterior:
 
     def _completed(self, values: np.ndarray) -> tuple[np.ndarray, Gaps, np.ndarray]:
         """Rows less the centre, with gaps filled from their own row, and those cells' spread."""
-        table, gaps = values - self._centre, Gaps(np.isnan(values))
+        table, gaps = values - self.spec.pilot.centre, Gaps(np.isnan(values))
         cells, spread = gaps.conditional(table[gaps.rows], np.linalg.inv(self._covariance))
         table[gaps.rows] = gaps.filled(table[gaps.rows], cells)
         return table, gaps, spread
@@ -183,7 +179,7 @@ class ExactPosterior:
 
         def linear(draw: Draw) -> np.ndarray:
             slopes = self._estimator(draw)[0] @ weights(draw.A)
-            return np.vstack([slopes, (self._centre - draw.mean) @ slopes])
+            return np.vstack([slopes, (self.spec.pilot.centre - draw.mean) @ slopes])
 
         (table, gaps, spread), point = self._completed(rows.values), linear(self._point)
         estimate = table @ point[:-1] + point[-1]
@@ -209,17 +205,13 @@ class ExactPosterior:
         The prior alone weights those beyond the data, yet they can double the variance.
         """
         theta, knots, bandwidth = draw.mixtures
-        least = min(_PRIOR_ROWS / len(self._constants.row_stretch), _MOST_PRIOR_WEIGHT)
+        least = min(_PRIOR_ROWS / len(self.constants.row_stretch), _MOST_PRIOR_WEIGHT)
         weights = theta * (theta > least)
-        return self._shares @ (weights * (knots**2 + bandwidth**2)).sum(axis=2)
-
-    @cached_property
-    def _shares(self) -> np.ndarray:
-        return np.asarray(self.groups["constant_data"].get("block_share", [1.0]))
+        return self.spec.rows.shares @ (weights * (knots**2 + bandwidth**2)).sum(axis=2)
 
     def _predictor(self, draw: Draw) -> Predictor:
         """The draw's model, with Gaussian innovations."""
-        constants, sd = self._constants, self._innovation_variance(draw) ** 0.5
+        constants, sd = self.constants, self._innovation_variance(draw) ** 0.5
         if draw.noise is None:
             unmixing = np.linalg.solve(constants.to_white.T, self._unmixing(draw) / sd).T
             return constants.predictor(unmixing, draw.filters, 1 / sd, constants.leftover_map)
@@ -234,7 +226,7 @@ class ExactPosterior:
 
     def _log_likelihoods(self, rows: GivenRows, count: int) -> np.ndarray:
         """(draw, row). A row gets a normal density unless it and all its lags are whole."""
-        table, missing = rows.values - self._centre, np.isnan(rows.values)
+        table, missing = rows.values - self.spec.pilot.centre, np.isnan(rows.values)
         run = np.searchsorted(rows.runs[:, 1], np.arange(len(table)), side="right")
         # As in the fit, an empty row ends a stretch. Its log density is 0.
         seen, whole = np.flatnonzero(~missing.all(axis=1)), np.flatnonzero(~missing.any(axis=1))
@@ -268,7 +260,7 @@ class ExactPosterior:
         )
         blur = (variance - self._innovation_variance(draw)).clip(0)[:, None]
         pooled = draw.mixtures.copy()
-        pooled[0] *= self._shares[:, None, None]
+        pooled[0] *= self.spec.rows.shares[:, None, None]
         for at in np.unique(block):
             theta, knots, bandwidth = (
                 draw.mixtures[:, at] if at >= 0 else np.dstack([*pooled.swapaxes(0, 1)])

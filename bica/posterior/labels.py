@@ -1,19 +1,13 @@
-"""Gives every draw's sources the same order and signs."""
+"""Gives every draw's sources the same order and signs, and compares draws with each other."""
 
 import numpy as np
+import xarray as xr
 
 from bica.identify import matching_order
 
-_BY_SOURCE = {
-    "A",
-    "A_raw",
-    "theta",
-    "knots",
-    "bandwidth",
-    "smoothing",
-    "filter",
-    "innovation_scale",
-} | {f"block_{name}" for name in ("theta", "knots", "bandwidth", "tilt", "log_scale", "variance")}
+_MIXTURE = {"theta", "knots", "bandwidth"}
+BY_SOURCE = {"A", "A_raw", "smoothing", "filter", "innovation_scale", *_MIXTURE}
+BY_SOURCE |= {f"block_{name}" for name in ("tilt", "log_scale", "variance", *_MIXTURE)}
 
 
 def gains(A: np.ndarray, reference: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:
@@ -31,13 +25,35 @@ def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndar
     for at in zip(*np.nonzero(~in_place.all(axis=-1)), strict=True):
         order, signs = matching_order(gain[at])
         flipped = signs < 0
-        for name in draws.keys() & _BY_SOURCE:
+        for name in draws.keys() & BY_SOURCE:
             # A view with the source axis first; it follows the block axis where there is one.
             view = draws[name][at]
             view = view.swapaxes(0, 1) if name.startswith("block_") and view.ndim > 1 else view
             values, kind = view[order], name.removeprefix("block_")
-            if kind in ("theta", "knots", "bandwidth", "tilt"):
+            if kind in (*_MIXTURE, "tilt"):
                 values[flipped] = values[flipped, ..., ::-1]
             if kind in ("A", "A_raw", "knots"):
                 values[flipped] *= -1
             view[:] = values
+
+
+def channel_units(posterior: xr.Dataset) -> np.ndarray:
+    """The units in which rows of A are compared: each channel's root mean square sigma over the
+    draws, or without noise the sd that the sources give it."""
+    squares = (
+        posterior["sigma"] ** 2 if "sigma" in posterior else (posterior["A"] ** 2).sum("source")
+    )
+    variance = squares.mean(("chain", "draw")).to_numpy()
+    return np.broadcast_to(variance**0.5, posterior.sizes["channel"])
+
+
+def unshrinking(A: np.ndarray, noise: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """The matrix that restores the variance which averaging draws of A takes from sources that
+    turn into each other. It mixes only the sources marked in `which`."""
+    gain = gains(A, A.mean(axis=(0, 1)), noise)[..., which, :][..., which]
+    flat = gain.reshape(-1, max(which.sum(), 1))
+    result = np.eye(len(which))
+    if which.any():
+        values, vectors = np.linalg.eigh(flat.T @ flat / (A.shape[0] * A.shape[1]))
+        result[np.ix_(which, which)] = vectors * np.sqrt(values) @ vectors.T
+    return result

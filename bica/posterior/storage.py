@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,84 @@ import numpy as np
 import xarray as xr
 
 from bica.data.writers import atomic_path
+from bica.model.settings import Hyperparameters
+from bica.model.spec import (
+    ExactConstants,
+    Findings,
+    FittedRows,
+    Inflation,
+    MixtureConstants,
+    ModelSpec,
+    Pilot,
+)
 
 FORMAT_VERSION = 2
 _REQUIRED = {"posterior", "sample_stats", "observed_data", "constant_data", "bica"}
+STORED_DIMS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["pilot_centre", "pilot_scale", "pilot_sigma", "noise_group"], ("channel",)),
+    **dict.fromkeys(["pilot_mixing", "pilot_unmixing"], ("source", "channel")),
+    **dict.fromkeys(["raw_knots", "raw_bandwidth", "heights"], ("source", "knot")),
+    **dict.fromkeys(["row_block", "row_stretch"], ("row",)),
+    "observed": ("row", "channel"),
+}
+
+
+def stored_arrays(spec: ModelSpec) -> dict[str, Any]:
+    """ArviZ's `constant_data`. With the data and the findings, it gives the spec back."""
+    arrays = {f"pilot_{name}": value for name, value in vars(spec.pilot).items()}
+    arrays |= vars(spec.mixtures) | (vars(spec.exact) if spec.exact else {})
+    if spec.noise_groups is not None:
+        arrays["noise_group"] = spec.noise_groups
+    if (missing := np.isnan(spec.rows.values)).any():
+        arrays["observed"] = (~missing).astype("int8")
+    return arrays | ({"row_block": spec.rows.block} if spec.rows.block.any() else {})
+
+
+def findings_text(findings: Findings, unsettled: Sequence[int]) -> str:
+    return _json(
+        vars(findings) | {"evidence": [*findings.evidence.items()], "unsettled": unsettled}
+    )
+
+
+def read_spec(
+    groups: Mapping[str, xr.Dataset], prior: str, hyper: Hyperparameters
+) -> tuple[ModelSpec, list[int]]:
+    """The spec of a saved fit, and the sources whose chains were given up on."""
+    stored = {str(name): x.to_numpy() for name, x in groups["constant_data"].variables.items()}
+
+    def part(kind: Any, prefix: str = "") -> Any:
+        return kind(*(stored[prefix + item.name] for item in fields(kind)))
+
+    values = groups["observed_data"]["X"].to_numpy()
+    if "observed" in stored:
+        cells, values = values, np.full(stored["observed"].shape, np.nan)
+        values[stored["observed"] > 0] = cells
+    found = json.loads(groups["posterior"].attrs["findings"])
+    found["inflation"] = found["inflation"] and Inflation._make(map(np.array, found["inflation"]))
+    found["evidence"] = dict(found["evidence"])
+    positions = stored.get("row", groups["observed_data"].get("row"))
+    block = stored.get("row_block", np.zeros(len(values), int))
+    rows = FittedRows(values, np.asarray(positions), stored["channel"].tolist(), block)
+    spec = ModelSpec(
+        *(rows, part(Pilot, "pilot_"), prior, hyper, part(MixtureConstants)),
+        noise_groups=stored.get("noise_group"),
+        exact=part(ExactConstants) if "to_white" in stored else None,
+        findings=Findings(*(found[item.name] for item in fields(Findings))),
+    )
+    return spec, found["unsettled"]
+
+
+def _json(values: Mapping[str, Any]) -> str:
+    return json.dumps(values, default=lambda value: np.asarray(value).tolist())
 
 
 def write_fit(
-    path: str | os.PathLike[str],
-    groups: Mapping[str, xr.Dataset],
-    table: xr.Dataset,
-    settings: Mapping[str, Any],
+    path: str | os.PathLike[str], idata: xr.DataTree, table: xr.Dataset, settings: Mapping[str, Any]
 ) -> None:
     """Write ArviZ's groups, and a group "bica" with the user's table and the settings."""
-    text = json.dumps(settings, default=lambda value: np.asarray(value).tolist())
-    own = table.assign_attrs(format_version=FORMAT_VERSION, settings=text)
+    own = table.assign_attrs(format_version=FORMAT_VERSION, settings=_json(settings))
     # HDF5 can crash on a disk that fills under it, so it writes to memory.
-    content = bytes(xr.DataTree.from_dict({**groups, "bica": own}).to_netcdf(engine="h5netcdf"))
+    content = bytes(idata.assign(bica=xr.DataTree(own)).to_netcdf(engine="h5netcdf"))
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
 
@@ -62,8 +125,10 @@ def _upgrade_first_version(groups: dict[str, xr.Dataset], settings: dict[str, An
     posterior, m = groups["posterior"], groups["posterior"].sizes["source"]
     findings = json.loads(posterior.attrs["findings"]) | {"unsettled": [], "reasons": []}
     groups["posterior"] = posterior.assign_attrs(findings=json.dumps(findings))
-    searches = (("search", "searched_source", "source"), np.eye(m)[None])
-    filters = (("search", "source", "lag"), np.zeros((1, m, 0)))
-    groups["constant_data"] = groups["constant_data"].assign(
-        pilot_searches=searches, pilot_filters=filters
+    constants, means = groups["constant_data"], posterior.mean(("chain", "draw"))
+    groups["constant_data"] = constants.assign(
+        pilot_searches=(("search", "searched_source", "source"), np.eye(m)[None]),
+        pilot_filters=(("search", "source", "lag"), np.zeros((1, m, 0))),
+        start_theta=means["theta"].expand_dims("search"),
+        start_log_scale=means.get("block_log_scale", (("block", "source"), np.zeros((1, m)))),
     )

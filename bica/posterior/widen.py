@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bica.pilot.serial import Inflation
+from bica.model.spec import Inflation
 from bica.posterior.labels import align
 
 # In the white basis an entry with this sd is anywhere already, and more would only stretch A.

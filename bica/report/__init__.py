@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ from bica.data.wording import listed
 from bica.data.writers import atomic_path, check_writable
 from bica.plots.diagnostics import slowest_draws
 from bica.plots.panels import require_bayesian
-from bica.posterior.containers import az
 
 _MOST = {"rows": 2500, "sources": 64, "entries": 4096}  # that a page can show legibly
 

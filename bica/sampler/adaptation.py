@@ -10,25 +10,23 @@ from bica.sampler.dynamics import Mass
 from bica.sampler.hmc import STATISTICS, Sweeps, Tuning
 
 MOST_RETUNES = 2
-LARGEST_DENSE = 300  # coordinates in one block of the mass matrix
+# Coordinates in one block of the mass matrix. Beyond this, multiplying by it would cost more than a
+# gradient, and warm-up could not estimate it.
+LARGEST_DENSE = 300
 # Each warm-up window's end, as a share of the whole; its adaptation rate; its longest trajectory.
 _WINDOWS = ((0.04, 0.8, 8), (0.1, 0.6, 12), (0.2, 0.4, 16), (0.4, 0.3, 24), (0.75, 0.2, 32))
-_MAX_STEPS, _MAX_LARGE_STEPS = 48, 20
-_LARGE = 1000  # coordinates
-# Each integrator's kick and longest step. With few coordinates, a longer step would diverge in
-# a stiff tail. With many, the limit is their summed energy error, which the second kick all
-# but cancels on a Gaussian (Blanes, Casas and Sanz-Serna 2014).
-_LEAPFROG, _TWO_STAGE, _MOST_FOR_LEAPFROG = (0.5, 0.43), (0.4, 0.48), 300
+_MAX_STEPS, _MAX_LARGE_STEPS = 48, 20  # bound a draw's cost where the step has to be short
+# The kick of a two-stage integrator, which all but cancels the energy error on a Gaussian (Blanes,
+# Casas and Sanz-Serna 2014), and the longest step: a longer one would diverge in a stiff tail.
+_KICK, _MAX_STEP_SIZE = 0.4, 0.48
 _MOST_STRETCH = 3.0  # of a trajectory; a chain that is still drifting would ask for far more
-_WIDEST_DISPERSAL = 0.1
-_LATENT_SPEED = 2.2
+_WIDEST_DISPERSAL = 0.1  # in radians; a wider start could fall into another source's optimum
+_LATENT_SPEED = 2.2  # keeps the latents' energy error below that of the parameters
 _MORE_CAUTION = 0.06  # in the acceptance rate, each time a chain is tuned again
-# Very few rows allow stiff regions, which a chain can only leave by short steps.
-_FEW_ROWS, _SHORT_SHARE = 100, 0.25
 
 
-def default_tune(size: int) -> int:
-    return 150 if size <= _LARGE else 40
+def default_tune(large: bool) -> int:
+    return 40 if large else 150
 
 
 class Chain(ABC):
@@ -49,12 +47,11 @@ class Chain(ABC):
         self, problem: Any, rng: np.random.Generator, blocks: list[np.ndarray], positive: np.ndarray
     ) -> None:
         self.problem, self.rng, self.blocks, self.positive = problem, rng, blocks, positive
-        self.large = problem.size > _LARGE
-        integrator = _LEAPFROG if problem.size <= _MOST_FOR_LEAPFROG else _TWO_STAGE
-        self.tuning = Tuning(
-            np.array([0.2, 0.7]), self.path_length, _MAX_STEPS, 0.0, *integrator, 0.0
-        )
-        self.tuning = self.tuning._replace(short_share=_SHORT_SHARE * (problem.count < _FEW_ROWS))
+        self.large = problem.spec.large
+        steps = np.array([0.2, 0.7])
+        self.tuning = Tuning(steps, self.path_length, _MAX_STEPS, 0.0, _KICK, _MAX_STEP_SIZE, 0.0)
+        # Few rows allow stiff regions, which a chain can only leave by short steps.
+        self.tuning = self.tuning._replace(short_share=problem.count**-0.5)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in blocks]
         self.set_mass(self.curvatures)
 

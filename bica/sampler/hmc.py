@@ -49,7 +49,7 @@ class Sweeps(NamedTuple):
 def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
     """The transition for the density that three kernels describe.
 
-    `evaluate(position, target, work, log_prior)` gives a state, with `log_density`, `gradient`
+    `evaluate(position, target, work, evaluator)` gives a state, with `log_density`, `gradient`
     and `draw`. `work` holds the latents in tiles, of which `work.counts[tile]` columns are used.
     `latents(work, tile)` is a tile, and `forces(work, tile, scratch)` the last evaluation's
     gradient in it, without that of the normal prior.
@@ -69,7 +69,7 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
         state: Any,
         target: Any,
         work: Any,
-        log_prior: Any,
+        evaluator: Any,
         mass: Mass,
         tuning: Tuning,
         rng: np.random.Generator,
@@ -100,7 +100,7 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
                 turn(work, momenta, kick * angle, angle)
             _add(momentum, kick * step, proposal.gradient)
             drift(mass, trial, momentum, step)
-            proposal = evaluate(trial, target, work, log_prior)
+            proposal = evaluate(trial, target, work, evaluator)
             if proposal.log_density == -math.inf:
                 break
         _add(momentum, tuning.kick * step, proposal.gradient)
@@ -123,15 +123,7 @@ def make_transition(evaluate: Any, latents: Any, forces: Any) -> Any:
 
         _copy(position, out.positions[sweep])
         _copy(state.draw, out.draws[sweep])
-        row = (
-            state.log_density,
-            energy,
-            acceptance,
-            1.0 * diverging,
-            step,
-            1.0 * n_steps,
-            math.nan,
-        )
+        row = state.log_density, energy, acceptance, 1.0 * diverging, step, 1.0 * n_steps, math.nan
         for i in range(len(row)):
             out.statistics[sweep, i] = row[i]
         return state, accepted

@@ -10,7 +10,8 @@ from rich.progress import Progress
 
 from bica.likelihood.exact.problem import ExactProblem
 from bica.likelihood.noisy.problem import NoisyProblem
-from bica.likelihood.problem import Problem, record_of
+from bica.likelihood.problem import Problem
+from bica.model.graph import ICAModel
 from bica.sampler.adaptation import Chain
 from bica.sampler.exact.chain import ExactChain
 from bica.sampler.hmc import STATISTICS
@@ -18,14 +19,17 @@ from bica.sampler.noisy.chain import NoisyChain
 
 # Work is counted in cells (rows times sources) visited by one gradient, plus a cost for each table.
 _TABLE_COST = 750
-_CHUNK_WORK = 4 * 10**7
-_BUDGET_WORK = 8 * 10**8
-_LEAST_ACCEPTANCE = 0.6
-_MOST_DIVERGENT = 0.005
+_CHUNK_WORK = 4 * 10**7  # a fraction of a second, so that Ctrl-C is answered promptly
+_BUDGET_WORK = 8 * 10**8  # several seconds for each chain
+_LEAST_ACCEPTANCE = 0.6  # far enough below the tuned 0.8 not to be chance
+_MOST_DIVERGENT = 0.005  # half of what would deny convergence
 
 
 def read_model(model: pm.Model) -> Problem:
-    return NoisyProblem(model) if record_of(model).constants is None else ExactProblem(model)
+    if not isinstance(model, ICAModel):
+        raise ValueError("The tuned sampler needs a model made by bica.build_model.")
+    exact = model.spec.exact
+    return NoisyProblem(model) if exact is None else ExactProblem(model, exact)
 
 
 def new_chain(problem: Any, rng: np.random.Generator, number: int) -> Chain:
@@ -104,7 +108,11 @@ class Runner:
                 chunks.append(chain.sweep(count)[1:])
                 yield count
 
-        self._run([*map(job, self.chains, self._chunks)], f"Drawing up to {total:,}", counts.sum())
+        self._run(
+            [*map(job, self.chains, self._chunks, strict=True)],
+            f"Drawing up to {total:,}",
+            counts.sum(),
+        )
 
     def _sweep_gradients(self) -> float:
         tunings = [chain.tuning for chain in self.chains]

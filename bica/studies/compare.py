@@ -170,13 +170,7 @@ def _score(method: Any, mixture: Mixture, seed: int, scaling: str) -> dict[str, 
         if hasattr(estimator, name):
             setattr(estimator, name, value)
     truth = mixture.raw_mixing if scaling == "thesis" else mixture.mixing
-    scores: dict[str, Any] = {
-        "error": np.nan,
-        "sir": np.nan,
-        "converged": False,
-        "seconds": np.nan,
-        "failure": "",
-    }
+    scores = dict[str, Any](error=np.nan, sir=np.nan, converged=False, seconds=np.nan, failure="")
     try:
         start = time.perf_counter()
         estimator.fit(mixture.X.copy())

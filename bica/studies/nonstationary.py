@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bica.arguments import check_choice
 from bica.data.blocks import block_labels
 from bica.studies.series import BLOCKS, RECIPES
 from bica.studies.simulate import Mixture, simulate
@@ -36,7 +37,6 @@ def simulate_blocks(
     rows, noise, random_state
         As for `simulate`.
     """
-    if case not in RECIPES:
-        raise ValueError(f"Unknown case {case!r}. Choose from {[*RECIPES]}.")
+    check_choice("case", case, RECIPES)
     mixture = simulate(case, rows=rows, noise=noise, random_state=random_state)
     return BlockMixture(**vars(mixture), blocks=block_labels(BLOCKS, None, len(mixture.X))[0])

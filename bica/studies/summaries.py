@@ -33,8 +33,8 @@ def quantile_table(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def box_plot(
-    results: pd.DataFrame, ax: "Axes | None" = None, *, reference: str | None = None
-) -> "Axes":
+    results: pd.DataFrame, ax: Axes | None = None, *, reference: str | None = None
+) -> Axes:
     """Box plots of each method's errors, side by side for each case.
 
     Parameters

@@ -1,19 +1,19 @@
 """Whether the chains agree and have drawn enough."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bica.posterior.containers import az
+from bica.model.spec import ModelSpec
 from bica.trust.verdicts import Doubts, source_doubts
 
-# Beyond this many quantities the largest R-hat passes 1.01 by chance long after the draws suffice.
-_MANY = 250
-_MOST_DIVERGENT = 0.01
+_MOST_DIVERGENT = 0.01  # a share of the draws too small to move a 90% interval
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Convergence:
     ess: xr.Dataset
     doubts: Doubts
     divergent_share: float
+    large: bool  # see `ModelSpec.large`
 
     @property
     def identified(self) -> np.ndarray:
@@ -43,12 +44,8 @@ class Convergence:
         return values if len(values) else statistic["A"].to_numpy()
 
     @property
-    def many(self) -> bool:
-        return self.ess["A"].size > _MANY
-
-    @property
     def goals(self) -> tuple[float, int]:
-        return (1.05, 100) if self.many else (1.01, 400)
+        return (1.05, 100) if self.large else (1.01, 400)
 
     @property
     def worst_rhat(self) -> float:
@@ -58,21 +55,20 @@ class Convergence:
     def least_ess(self) -> float:
         return float(self._judged(self.ess).min())
 
-    def shortfalls(self, name: str) -> np.ndarray:
-        """Roughly how many times more draws the goals need, for each row of A or entry of sigma.
-        It is at most 1 once they are met."""
-        if name not in self.rhat:
-            return np.zeros(0)
+    @cached_property
+    def _shortfalls(self) -> xr.Dataset:
+        """Roughly how many times more draws the goals need. It is at most 1 once they are met."""
         rhat, ess = self.goals
-        both = np.maximum(
-            (self.rhat[name].to_numpy() - 1) / (rhat - 1), ess / self.ess[name].to_numpy()
-        )
-        return both.max(axis=1) if name == "A" else np.atleast_1d(both)
+        return xr.ufuncs.maximum((self.rhat - 1) / (rhat - 1), ess / self.ess)
+
+    def shortfalls(self, name: str) -> np.ndarray:
+        """For each row of A, or each entry of sigma."""
+        found = np.atleast_1d(self._shortfalls.get(name, []))
+        return found.max(axis=1) if name == "A" else found
 
     @property
     def shortfall(self) -> float:
-        rhat, ess = self.goals
-        return max((self.worst_rhat - 1) / (rhat - 1), ess / self.least_ess)
+        return float(self._judged(self._shortfalls).max())
 
     @property
     def converged(self) -> bool:
@@ -81,7 +77,7 @@ class Convergence:
     def reach(self, draws: int, budget: int) -> float:
         """The greatest shortfall that the rest of the budget might still make up. A greater one
         means that the chains lie in different modes, or all but stand still."""
-        enough, hopeless = (budget / 4, 3) if self.many else (1000, 10)
+        enough, hopeless = (budget / 4, 3) if self.large else (1000, 10)
         if draws >= budget:
             return 1.0
         clear = draws >= enough or np.median(self._judged(self.rhat)) > 1.5
@@ -108,13 +104,8 @@ class Convergence:
         return pd.DataFrame(columns, index=pd.RangeIndex(len(variance_share), name="source"))
 
 
-def first_round(entries: int) -> int:
-    """The fewest draws in a chain with which that many entries of A often meet their goals."""
-    return 150 if entries > _MANY else 400
-
-
 def assess(
-    posterior: xr.Dataset, diverging: np.ndarray, findings: Mapping[str, Any]
+    posterior: xr.Dataset, diverging: np.ndarray, spec: ModelSpec, unsettled: Sequence[int] = ()
 ) -> Convergence:
     draws = posterior[[name for name in ("A", "sigma") if name in posterior]]
     # ArviZ takes a range below 1e-15 for a constant, whatever the units, and calls it perfect.
@@ -134,4 +125,5 @@ def assess(
             rhat, ess = az.rhat(chains), az.ess(draws, method="bulk")
         stuck = (draws.max("draw") == draws.min("draw")).any("chain")
         rhat, ess = rhat.where(~stuck).fillna(np.inf), ess.where(~stuck).fillna(1)
-    return Convergence(rhat, ess, source_doubts(posterior, findings), float(np.mean(diverging)))
+    doubts = source_doubts(posterior, spec.findings, unsettled)
+    return Convergence(rhat, ess, doubts, float(np.mean(diverging)), spec.large)

@@ -1,12 +1,13 @@
 """Which sources the data identify."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bica.posterior.labels import gains
+from bica.model.spec import Findings
+from bica.posterior.labels import channel_units, gains, unshrinking
 
 # In degrees. Two estimates of a source that are 18 degrees apart correlate at 0.95.
 _WIDEST_ANGLE = 25.0
@@ -23,29 +24,8 @@ class Doubts(NamedTuple):
     angle: np.ndarray
 
 
-def channel_units(posterior: xr.Dataset) -> np.ndarray:
-    """The units in which rows of A are compared: each channel's root mean square sigma over the
-    draws, or without noise the sd that the sources give it."""
-    squares = (
-        posterior["sigma"] ** 2 if "sigma" in posterior else (posterior["A"] ** 2).sum("source")
-    )
-    variance = squares.mean(("chain", "draw")).to_numpy()
-    return np.broadcast_to(variance**0.5, posterior.sizes["channel"])
-
-
-def unshrinking(A: np.ndarray, noise: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """The matrix that restores the variance which averaging draws of A takes from sources that
-    turn into each other. It mixes only the sources marked in `which`."""
-    gain = gains(A, A.mean(axis=(0, 1)), noise)[..., which, :][..., which]
-    flat = gain.reshape(-1, max(which.sum(), 1))
-    result = np.eye(len(which))
-    if which.any():
-        values, vectors = np.linalg.eigh(flat.T @ flat / (A.shape[0] * A.shape[1]))
-        result[np.ix_(which, which)] = vectors * np.sqrt(values) @ vectors.T
-    return result
-
-
-def source_doubts(posterior: xr.Dataset, findings: Mapping[str, Any]) -> Doubts:
+def source_doubts(posterior: xr.Dataset, findings: Findings, unsettled: Sequence[int]) -> Doubts:
+    """`unsettled` lists the sources whose chains were given up on."""
     A = posterior["A"].to_numpy()[:, :: -(-posterior.sizes["draw"] // _MOST_DRAWS)]
     noise, m = channel_units(posterior), A.shape[2]
     gain = gains(A, unshrinking(A, noise, np.ones(m, bool)) @ A.mean(axis=(0, 1)), noise)
@@ -54,14 +34,14 @@ def source_doubts(posterior: xr.Dataset, findings: Mapping[str, Any]) -> Doubts:
     leak = (gain**2).mean(axis=(0, 1))
     leak = np.maximum(leak, leak.T) * (1 - np.eye(m))
 
-    gaussian = np.isin(range(m), findings["near_gaussian"])
+    gaussian = np.isin(range(m), findings.near_gaussian)
     cause = np.select(
         [
             gaussian,
             chain_angle > _WIDEST_CHAIN_ANGLE,
             angle > _WIDEST_ANGLE,
-            np.array(findings["repeatability"]) < _LEAST_REPEATABILITY,
-            np.isin(range(m), findings["unsettled"]),
+            np.array(findings.repeatability) < _LEAST_REPEATABILITY,
+            np.isin(range(m), unsettled),
         ],
         [
             "near-Gaussian",

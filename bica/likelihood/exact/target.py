@@ -27,9 +27,20 @@ from bica.likelihood.exact.series import (
     weigh_leftover,
     weigh_sources,
 )
-from bica.likelihood.interface import LogPrior, State
-from bica.likelihood.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
-from bica.matrices import Floats, Integers, entry_point, invert, kernel, product, transposed
+from bica.likelihood.prior import PriorFunctions, Priors, State, log_prior
+from bica.matrices import (
+    Floats,
+    Integers,
+    add_corner,
+    entry_point,
+    invert,
+    kernel,
+    product,
+    transposed,
+)
+from bica.model.frame import normal_term, stretch_ties
+from bica.model.mixtures import block_mixtures, mixture_gradient
+from bica.model.sources import Densities, dirichlet_weights, root_gradient
 
 single = np.float32
 
@@ -40,24 +51,20 @@ class ExactTarget(NamedTuple):
     origin: Floats
     to_white: Floats  # (coordinate, channel): v = to_white (x - centre)
     basis: Floats  # (coordinate, channel): x = centre + v basis
-    centre: Floats
     covariance: Floats  # of v on the record
     noise_group: Integers  # of each channel; empty without noise
-    noise_unit: Floats  # of each group
-    filter_precision: Floats
-    log_scale_precision: float  # of the prior on the innovations' scale, 1 / c
     densities: Densities
     heights: Floats  # (source, knot): their weighted sum measures a mixture's stretch
     frame: Floats  # (2, source): the observed stretch and log scale
     frame_sd: Floats
     level: Floats  # the observed mean of v
     level_sd: Floats
-    outside: Floats  # without noise, the observed H
-    outside_precision: Floats
+    outside: Floats  # the observed H, flattened
+    outside_sd: Floats  # infinite if there is noise
     leftover_filter: Floats
     leftover_precision: Floats  # without noise, of r's innovations, padded to v's shape
     opening_weight: float
-    constants: Floats  # the data that the model's priors depend on
+    priors: Priors
 
 
 class Projection(NamedTuple):
@@ -91,10 +98,10 @@ def project(target: ExactTarget, R: Floats, H: Floats, sigma: Floats) -> Project
         inverse, log_determinant = invert(product(N, product(Psi, transposed(N))))
         weighted = product(inverse, N)
         precision = product(transposed(N), weighted)
-        _add(Y, -1.0, product(Psi[:m], precision))
+        add_corner(Y, -1.0, product(Psi[:m], precision))
     P = product(R, Y)
     spread, variance = product(P, target.covariance), np.zeros(m)
-    _add(spread, -1.0, product(P, Psi))
+    add_corner(spread, -1.0, product(P, Psi))
     for j in range(m):
         for c in range(n):
             variance[j] += spread[j, c] * P[j, c]
@@ -118,14 +125,14 @@ def _through_projection(
         M, d_Y = split.precision, product(transposed(R), d_P)
         pull = product(transposed(split.Psi[:m]), d_Y)
         both = transposed(pull)  # minus the derivative in M, plus its transpose
-        _add(both, 1.0, pull)
-        _add(both, 1.0, series.cross)
-        _add(d_Psi[:m], -1.0, product(d_Y, M))
-        _add(d_Psi, 0.5, product(M, product(both, M)))
-        _add(d_Psi, -0.5 * rows, M)
-        _add(both, -1.0, product(both, product(M, split.Psi)))
-        _add(both, 1.0 * rows, split.Psi)
-        _add(d_H, 1.0, transposed(product(split.weighted, both))[:m])
+        add_corner(both, 1.0, pull)
+        add_corner(both, 1.0, series.cross)
+        add_corner(d_Psi[:m], -1.0, product(d_Y, M))
+        add_corner(d_Psi, 0.5, product(M, product(both, M)))
+        add_corner(d_Psi, -0.5 * rows, M)
+        add_corner(both, -1.0, product(both, product(M, split.Psi)))
+        add_corner(both, 1.0 * rows, split.Psi)
+        add_corner(d_H, 1.0, transposed(product(split.weighted, both))[:m])
     return product(d_P, transposed(split.Y)), d_Psi
 
 
@@ -155,11 +162,11 @@ def _visit_rows(
             for i in range(n):
                 root[c, i] = -target.to_white[c, i] * sigma[target.noise_group[i]]
         clean = np.dot(root, u)
-        _add(clean, single(1), white)
+        add_corner(clean, single(1), white)
     np.dot(P, clean, series.sources)
     value, slopes = weigh_sources(series, filters, split.variance, mixtures)
     d_P, d_sigma = np.zeros((m, n)), np.zeros(len(sigma))
-    _add(d_P, single(1), np.dot(slopes.sources, clean.T))
+    add_corner(d_P, single(1), np.dot(slopes.sources, clean.T))
 
     if noisy:
         forces = series.forces[:n].reshape(n, rows)
@@ -173,7 +180,7 @@ def _visit_rows(
         d_white = np.dot(split.P.astype(single).T, slopes.sources)
         if n > m:
             taps, weight = target.leftover_filter, target.opening_weight
-            _add(d_white, 1.0, weigh_leftover(series, white, taps, weight, split.precision))
+            add_corner(d_white, 1.0, weigh_leftover(series, white, taps, weight, split.precision))
         value += push_cells(series, target.to_white, d_white)
     for c in range(n if n > m else 0):
         for i in range(n):
@@ -181,13 +188,14 @@ def _visit_rows(
     return value, d_P, d_sigma, slopes.filters, slopes.variance, slopes.mixtures
 
 
-@kernel
-def evaluate(position: Floats, target: ExactTarget, series: Series, log_prior: LogPrior) -> State:
-    """The log posterior given the latents, up to a constant, with its gradient and the model's
-    parameters: A, mean, sigma, theta, filter, innovation_scale and the hyperparameters."""
+def evaluate(
+    position: Floats, target: ExactTarget, series: Series, functions: PriorFunctions
+) -> State:
+    """The log posterior given the latents, up to a constant, with its gradient and the draw."""
     m, K = target.densities.knots.shape
     n, rows = series.white.shape
-    k, lags, groups = n - m, len(target.leftover_filter), len(target.noise_unit)
+    at, noise_unit = target.priors.at, target.priors.noise.unit
+    k, lags, groups = n - m, len(target.leftover_filter), len(noise_unit)
     at_xi = m * n
     at_zeta = at_xi + m
     at_s = at_zeta + n
@@ -199,7 +207,7 @@ def evaluate(position: Floats, target: ExactTarget, series: Series, log_prior: L
     H, d_H = position[m * m : at_xi].reshape(m, k), gradient[m * m : at_xi].reshape(m, k)
     filters, sigma = position[at_phi:at_r].reshape(m, lags), np.empty(groups)
     for g in range(groups):
-        sigma[g] = abs(position[at_s + g]) * target.noise_unit[g]
+        sigma[g] = abs(position[at_s + g]) * noise_unit[g]
 
     gram_inverse, log_gram = invert(product(R, transposed(R)))
     inverse, split = product(gram_inverse, R), project(target, R, H, sigma)  # inv(R')
@@ -207,16 +215,17 @@ def evaluate(position: Floats, target: ExactTarget, series: Series, log_prior: L
     for j in range(m):
         for c in range(k):
             tilted[j, m + c] = H[j, c]
-    white_A, log_c, mean = product(inverse, tilted), np.empty(m), target.centre.copy()
+    white_A, scale, mean = product(inverse, tilted), np.empty(m), target.priors.centre.copy()
     value, weights = dirichlet_weights(position[at_r:], target.densities, gradient[at_r:])
     for j in range(m):
         xi = position[at_xi + j]
-        log_c[j] = 0.5 * math.log(split.variance[j]) - target.frame[1, j]
-        log_c[j] += target.frame_sd[1, j] * xi
-        # The last term is from the Jacobian of A, as is that in the determinant below.
-        value += -0.5 * xi * xi - 0.5 * target.log_scale_precision * log_c[j] ** 2 + n * log_c[j]
+        log_c = 0.5 * math.log(split.variance[j]) - target.frame[1, j] + target.frame_sd[1, j] * xi
+        # The last term is from the Jacobian of A and the innovations' scale, 1 / c, as is that in
+        # the determinant below.
+        value += -0.5 * xi * xi + (n - 1) * log_c
+        scale[j] = math.exp(-log_c)
         for c in range(n):
-            white_A[j, c] *= math.exp(log_c[j])
+            white_A[j, c] /= scale[j]
     for c in range(n):
         zeta = position[at_zeta + c]
         value -= 0.5 * zeta * zeta
@@ -229,91 +238,52 @@ def evaluate(position: Floats, target: ExactTarget, series: Series, log_prior: L
 
     A, theta, smoothing = product(white_A, target.basis), weights[0], np.zeros(m)
     mixtures = block_mixtures(target.densities, weights, smoothing, hyper)
-    prior = log_prior((A, mean, sigma, theta, np.ones(m), hyper, target.constants))[0].copy()
-    d_mean, d_theta = prior[1 + m * n :], prior[1 + (m + 1) * n + groups :]
-    d_hyper = d_theta[m * K + m :]
+    parts = A.reshape(-1), mean, sigma, theta.reshape(-1), position[at_phi:at_r], scale
+    prior, slopes, draw = log_prior(parts, hyper, target.priors, functions)
     fit, d_P, d_sigma, d_filters, d_variance, d_kernels = _visit_rows(
         target, series, split, sigma, filters, mixtures.kernels
     )
-    value += prior[0] + fit
+    value += prior + fit
 
-    d_raw_A = product(prior[1 : 1 + m * n].reshape(m, n), transposed(target.basis))
+    d_raw_A = product(slopes[: m * n].reshape(m, n), transposed(target.basis))
     for j in range(m):
-        d_log_c = n - target.log_scale_precision * log_c[j]
+        d_log_c = n - 1 - slopes[at.blocks - m + j] * scale[j]
         for c in range(n):
             d_log_c += d_raw_A[j, c] * white_A[j, c]
-            d_raw_A[j, c] *= math.exp(log_c[j])
+            d_raw_A[j, c] /= scale[j]
         gradient[at_xi + j] = d_log_c * target.frame_sd[1, j] - position[at_xi + j]
         d_variance[j] += 0.5 * d_log_c / split.variance[j]
-        for lag in range(lags):
-            pull = target.filter_precision[j] * filters[j, lag]
-            value -= 0.5 * pull * filters[j, lag]
-            gradient[at_phi + j * lags + lag] = d_filters[j, lag] - pull
+    for i, slope in enumerate(d_filters.reshape(-1)):
+        gradient[at_phi + i] = slope + slopes[at.memory + i]
     d_R, d_Psi = _through_projection(split, R, d_P, d_variance, series, d_H[: m * (groups > 0)])
     d_inverse = product(d_raw_A, transposed(tilted))
-    _add(d_R, -1.0, product(inverse, product(transposed(d_inverse), inverse)))
-    _add(d_R, 1.0 * power, inverse)
-    _add(gradient[: m * m].reshape(m, m), 1.0, product(d_R, transposed(target.origin)))
+    add_corner(d_R, -1.0, product(inverse, product(transposed(d_inverse), inverse)))
+    add_corner(d_R, 1.0 * power, inverse)
+    add_corner(gradient[: m * m].reshape(m, m), 1.0, product(d_R, transposed(target.origin)))
     d_tilted = product(transposed(inverse), d_raw_A)
     for j in range(m):
         for c in range(k):
-            pull = target.outside_precision[j, c] * (H[j, c] - target.outside[j, c])
-            value -= 0.5 * pull * (H[j, c] - target.outside[j, c])
-            d_H[j, c] += d_tilted[j, m + c] - pull
+            d_H[j, c] += d_tilted[j, m + c]
+    value += normal_term(H.reshape(-1), target.outside, target.outside_sd, gradient[m * m :])
     for c in range(n):
         gradient[at_zeta + c] = -position[at_zeta + c]
         for i in range(n):
-            gradient[at_zeta + c] += d_mean[i] * target.basis[c, i] * target.level_sd[c]
+            gradient[at_zeta + c] += slopes[at.mean + i] * target.basis[c, i] * target.level_sd[c]
     by_channel = product(d_Psi, target.to_white)
     for i in range(len(target.noise_group)):
         g = target.noise_group[i]
         for c in range(n):
             d_sigma[g] += 2 * sigma[g] * target.to_white[c, i] * by_channel[c, i]
     for g in range(groups):
-        unit = math.copysign(target.noise_unit[g], position[at_s + g])
-        gradient[at_s + g] = (d_sigma[g] + d_mean[n + g]) * unit
+        unit = math.copysign(noise_unit[g], position[at_s + g])
+        gradient[at_s + g] = (d_sigma[g] + slopes[at.sigma + g]) * unit
 
-    d_log_theta = np.zeros((m, K))
+    d_log_theta, d_theta, d_hyper = np.zeros((m, K)), slopes[at.theta :], slopes[at.blocks :]
     mixture_gradient(
         target.densities, mixtures, d_kernels, np.zeros((2, m)), d_log_theta, smoothing, d_hyper
     )
-    for j in range(m):  # the frame holds the mixture's width, and so the knots against the data
-        stretch, d_total = -target.frame[0, j], 0.0
-        for knot in range(K):
-            stretch += theta[j, knot] * target.heights[j, knot]
-        pull = stretch / target.frame_sd[0, j] ** 2
-        value -= 0.5 * pull * stretch
-        for knot in range(K):
-            d_weight = d_theta[j * K + knot] - pull * target.heights[j, knot]
-            d_log_theta[j, knot] += d_weight * theta[j, knot]
-            d_total += d_log_theta[j, knot]
-        for knot in range(K):
-            d_log_g = d_log_theta[j, knot] - d_total * theta[j, knot]
-            gradient[at_r + j * K + knot] += d_log_g * weights[2, j, knot]
-        log_c[j] = math.exp(-log_c[j])
-    for i in range(len(hyper)):
-        gradient[at_hyper + i] = d_hyper[i]
-
-    hyperparameters = d_hyper[len(hyper) :]
-    draw, filled = np.empty(at_hyper + len(hyperparameters)), 0
-    for part in (
-        A.reshape(-1),
-        mean,
-        sigma,
-        theta.reshape(-1),
-        position[at_phi:at_r],
-        log_c,  # by now the innovations' scale
-        hyperparameters,
-    ):
-        for i in range(len(part)):
-            draw[filled + i] = part[i]
-        filled += len(part)
+    value += stretch_ties(theta, target.heights, target.frame[0], target.frame_sd[0], d_theta)
+    root_gradient(weights, d_theta, d_log_theta, gradient[at_r:])
+    for i, slope in enumerate(d_hyper):
+        gradient[at_hyper + i] = slope
     return State(value if math.isfinite(value) else -math.inf, gradient, draw)
-
-
-@kernel
-def _add(total: np.ndarray, factor: float, matrix: np.ndarray) -> None:
-    """Add a multiple of `matrix` to the top left corner of `total`."""
-    for i in range(matrix.shape[0]):
-        for j in range(matrix.shape[1]):
-            total[i, j] += factor * matrix[i, j]

@@ -214,9 +214,9 @@ def log_likelihood(
             rows, first_block + at, noise, split.moved, y_map, mixtures[at], d_mixtures[at]
         )
         value += terms[0]
-        add_corner(d_y_map, terms[1])
-        add_corner(d_Q, terms[2])
-        add_corner(cross, rows.cross[first_block + at])
+        add_corner(d_y_map, 1.0, terms[1])
+        add_corner(d_Q, 1.0, terms[2])
+        add_corner(cross, 1.0, rows.cross[first_block + at])
     count = cross[n, n]
     value -= 0.5 * count * (noise.log_determinant + n * math.log(2 * math.pi))
 

@@ -55,7 +55,7 @@ def update_cross(rows: TiledRows) -> None:
         for c in range(size):
             for t in range(width):
                 fixed[c, t] = rows.tiles[tile, c, t]
-        add_corner(rows.cross[rows.blocks[tile]], np.dot(fixed, fixed.T, part))
+        add_corner(rows.cross[rows.blocks[tile]], 1.0, np.dot(fixed, fixed.T, part))
 
 
 @kernel

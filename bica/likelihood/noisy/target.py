@@ -18,56 +18,57 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.likelihood.interface import LogPrior, State
-from bica.likelihood.mixtures import Densities, block_mixtures, dirichlet_weights, mixture_gradient
 from bica.likelihood.noisy.collapsed import log_likelihood, noise_gradient, source_noise
 from bica.likelihood.noisy.rows import TiledRows
-from bica.matrices import Floats, Integers, entry_point, kernel, product, transposed
+from bica.likelihood.prior import PriorFunctions, Priors, State, log_prior
+from bica.matrices import Floats, Integers, entry_point, product, transposed
+from bica.model.frame import knot_ties
+from bica.model.mixtures import block_mixtures, mixture_gradient
+from bica.model.sources import Densities, dirichlet_weights, root_gradient
 
 
 class NoisyTarget(NamedTuple):
-    """What stays fixed while a chain samples. Channels are divided by `scale` throughout."""
+    """What stays fixed while a chain samples. Channels are divided by their sd throughout."""
 
     basis: Floats  # (channel, channel): the pilot's mixing matrix, completed to a basis
-    centre: Floats
-    scale: Floats
     noise_group: Integers  # of each channel
-    noise_unit: Floats  # of each group
     noise_floor: Floats  # a variance far below what the data resolve; keeps Psi invertible
     densities: Densities
     standardize: bool
     frame: Floats  # (2, source): the observed log scales and offsets
     frame_precision: float
     wall_width: Floats  # width of the wall in t at zero smoothing
-    constants: Floats  # the data that the model's priors depend on
+    priors: Priors
     most_lent: float = 8.0  # by a source, over its noise variance: R must vanish with the noise
 
 
 @entry_point
 def raw_parameters(position: Floats, target: NoisyTarget) -> tuple[Floats, Floats, Floats]:
     """B with its offset as a last row, sigma, and the diagonal of Psi."""
-    m, n = len(target.wall_width), len(target.centre)
-    sigma, psi = np.empty(len(target.noise_unit)), np.empty(n)
+    m, scale, unit = len(target.wall_width), target.priors.scale, target.priors.noise.unit
+    n, sigma, psi = len(scale), np.empty(len(unit)), np.empty(len(scale))
     for g in range(len(sigma)):
-        sigma[g] = abs(position[(m + 1) * n + g]) * target.noise_unit[g]
+        sigma[g] = abs(position[(m + 1) * n + g]) * unit[g]
     for i in range(n):
-        psi[i] = (sigma[target.noise_group[i]] / target.scale[i]) ** 2 + target.noise_floor[i]
+        psi[i] = (sigma[target.noise_group[i]] / scale[i]) ** 2 + target.noise_floor[i]
     return product(position[: (m + 1) * n].reshape(m + 1, n), target.basis), sigma, psi
 
 
-@kernel
 def evaluate(
-    position: Floats, target: NoisyTarget, rows: TiledRows, first_block: int, log_prior: LogPrior
+    position: Floats,
+    target: NoisyTarget,
+    rows: TiledRows,
+    first_block: int,
+    functions: PriorFunctions,
 ) -> State:
     """The log posterior given u, up to a constant, with its gradient and the model's parameters."""
     m, K = target.densities.knots.shape
-    n = len(target.centre)
-    at_z = m * n
-    at_s = at_z + n
-    at_r = at_s + len(target.noise_unit)
+    priors, at, n = target.priors, target.priors.at, len(target.basis)
+    at_s = (m + 1) * n
+    at_r = at_s + len(priors.noise.unit)
     at_t = at_r + m * K
     at_hyper = at_t + m
-    scale, group = target.scale, target.noise_group
+    scale, group, learned = priors.scale, target.noise_group, int(target.standardize)
     gradient = np.zeros(len(position))
 
     raw, sigma, psi = raw_parameters(position, target)
@@ -79,8 +80,8 @@ def evaluate(
     noise = source_noise(B, psi)
 
     value, weights = dirichlet_weights(position[at_r:], target.densities, gradient[at_r:])
-    theta, smoothing, opening = weights[0], np.zeros(m), np.zeros(m)
-    for j in range(m if target.standardize else 0):
+    smoothing, opening = np.zeros(m), np.zeros(m)
+    for j in range(m * learned):
         excess = (position[at_t + j] - noise.Q[j, j]) / target.wall_width[j]
         softplus = max(excess, 0.0) + math.log1p(math.exp(-abs(excess)))
         smoothing[j] = target.wall_width[j] * softplus
@@ -93,84 +94,53 @@ def evaluate(
 
     A, mean = np.empty((m, n)), np.empty(n)
     for i in range(n):
-        mean[i] = target.centre[i] + scale[i] * raw[m, i]
+        mean[i] = priors.centre[i] + scale[i] * raw[m, i]
         for j in range(m):
             A[j, i] = spread[j] * B[j, i] * scale[i]
             mean[i] += location[j] * B[j, i] * scale[i]
     if not math.isfinite(value + noise.log_determinant):
         return State(-math.inf, gradient, gradient)
-    prior = log_prior((A, mean, sigma, theta, smoothing, hyper, target.constants))[0]
-    d_prior = prior[1:].copy()  # laid out like a position
+    theta = weights[0].reshape(-1)
+    parts = A.reshape(-1), mean[: n * learned], sigma, theta, smoothing[: m * learned]
+    prior, slopes, draw = log_prior(parts, hyper, priors, functions)
     fit, d_B, d_offset, d_psi, d_kernels, d_Q = log_likelihood(
         rows, first_block, x_map, B, psi, noise, mixtures.kernels, target.most_lent
     )
-    value += prior[0] + fit
+    value += prior + fit
 
-    d_moments, d_log_theta = np.zeros((2, m)), np.zeros((m, K))
-    for j in range(m):
-        for i in range(n):
-            d_A, d_mean = d_prior[j * n + i] * scale[i], d_prior[at_z + i] * scale[i]
+    d_moments, d_log_theta, d_smoothing = np.zeros((2, m)), np.zeros((m, K)), np.zeros(m)
+    for i in range(n):
+        d_mean = slopes[at.mean + i] * scale[i] if learned else 0.0
+        d_offset[i] += d_mean
+        for j in range(m):
+            d_A = slopes[j * n + i] * scale[i]
             d_B[j, i] += d_A * spread[j] + d_mean * location[j]
-            if target.standardize:
-                d_moments[0, j] += d_mean * B[j, i]
-                d_moments[1, j] += d_A * B[j, i] + 1 / spread[j]
-        value += n * math.log(spread[j])  # the Jacobian of A = spread B
-    d_smoothing, d_hyper = d_prior[at_t:], d_prior[at_hyper:]
+            d_moments[0, j] += d_mean * B[j, i]
+            d_moments[1, j] += (d_A * B[j, i] + 1 / spread[j]) * learned
+    d_hyper = slopes[at.blocks :]
     mixture_gradient(
         target.densities, mixtures, d_kernels, d_moments, d_log_theta, d_smoothing, d_hyper
     )
-    for j in range(m):
-        d_total = 0.0
-        for k in range(K):
-            d_log_theta[j, k] += d_prior[at_r + j * K + k] * theta[j, k]
-            d_total += d_log_theta[j, k]
-        for k in range(K):
-            d_log_g = d_log_theta[j, k] - d_total * theta[j, k]
-            gradient[at_r + j * K + k] += d_log_g * weights[2, j, k]
-        if target.standardize:
-            gradient[at_t + j] = (
-                d_smoothing[j] * opening[j] + (1 - opening[j]) / target.wall_width[j]
-            )
-            d_Q[j, j] -= gradient[at_t + j]
+    root_gradient(weights, slopes[at.theta :], d_log_theta, gradient[at_r:])
+    for j in range(m * learned):
+        value += n * math.log(spread[j])  # the Jacobian of A = spread B
+        d_t = (d_smoothing[j] + slopes[at.smoothing + j]) * opening[j]
+        gradient[at_t + j] = d_t + (1 - opening[j]) / target.wall_width[j]
+        d_Q[j, j] -= gradient[at_t + j]
     noise_gradient(noise, d_Q, d_B, d_psi)
 
     d_raw = np.empty((m + 1, n))
     for i in range(n):
-        d_raw[m, i] = d_offset[i] + d_prior[at_z + i] * scale[i]
-        gradient[at_s + group[i]] += 2 * d_psi[i] * sigma[group[i]] / (scale[i] * scale[i])
+        d_raw[m, i] = d_offset[i]
+        slopes[at.sigma + group[i]] += 2 * d_psi[i] * sigma[group[i]] / (scale[i] * scale[i])
         for j in range(m):
             d_raw[j, i] = d_B[j, i]
-    d_Z = product(d_raw, transposed(target.basis)).reshape(-1)
-    for i in range(at_s):
-        gradient[i] = d_Z[i]
-    for i in range(at_s, at_r):
-        gradient[i] += d_prior[i]
-        gradient[i] *= math.copysign(target.noise_unit[i - at_s], position[i])
-    for i in range(at_hyper, len(position)):
-        gradient[i] = d_prior[i]
-
-    for j in range(m):  # the frame, which holds the knots still against the data
-        squares = 0.0
-        for k in range(m):
-            squares += position[j * n + k] ** 2
-        stretch = 0.5 * math.log(squares) - target.frame[0, j]
-        shift = position[at_z + j] - target.frame[1, j]
-        value -= 0.5 * target.frame_precision * (stretch * stretch + shift * shift)
-        gradient[at_z + j] -= target.frame_precision * shift
-        for k in range(m):
-            gradient[j * n + k] -= target.frame_precision * stretch * position[j * n + k] / squares
-
-    draw = np.empty(at_hyper + len(d_prior) - len(position))
-    filled = 0
-    for part in (
-        A.reshape(-1),
-        mean,
-        sigma,
-        theta.reshape(-1),
-        smoothing,
-        d_prior[len(position) :],
-    ):
-        for i in range(len(part)):
-            draw[filled + i] = part[i]
-        filled += len(part)
+    Z, d_Z = position[:at_s].reshape(m + 1, n), product(d_raw, transposed(target.basis))
+    value += knot_ties(Z, target.frame, target.frame_precision, d_Z)
+    for i, slope in enumerate(d_Z.reshape(-1)):
+        gradient[i] = slope
+    for g, unit in enumerate(priors.noise.unit):
+        gradient[at_s + g] = slopes[at.sigma + g] * math.copysign(unit, position[at_s + g])
+    for i, slope in enumerate(d_hyper):
+        gradient[at_hyper + i] = slope
     return State(value if math.isfinite(value) else -math.inf, gradient, draw)

@@ -1,31 +1,32 @@
 """What a fit of the noisy model of independent rows says about rows of data, block by block."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bica.model.spec import ModelSpec
 from bica.posterior import sources
 from bica.posterior.blocks import GivenRows, block_posterior
 from bica.posterior.checks import Checks, predictive_checks
-from bica.trust.verdicts import channel_units
+from bica.posterior.labels import channel_units
 
 
 @dataclass(frozen=True)
 class NoisyPosterior:
     """The methods are those of `bica.posterior.sources`. Bands are stacked along a first axis."""
 
-    groups: Mapping[str, xr.Dataset]
-    unshrinking: np.ndarray  # see `verdicts.unshrinking`
+    spec: ModelSpec
+    posterior: xr.Dataset
+    unshrinking: np.ndarray  # see `labels.unshrinking`
     n_jobs: int
 
     def point_estimate(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mixing and the unmixing, both (source, channel), and the noise's covariance."""
-        posterior = self.groups["posterior"]
-        A = self.unshrinking @ posterior["A"].to_numpy().mean(axis=(0, 1))
-        noise = channel_units(posterior)
+        A = self.unshrinking @ self.posterior["A"].to_numpy().mean(axis=(0, 1))
+        noise = channel_units(self.posterior)
         return A, np.linalg.pinv((A / noise).T) / noise, np.diag(noise**2)
 
     def source_mean(self, rows: GivenRows) -> np.ndarray:
@@ -48,7 +49,7 @@ class NoisyPosterior:
 
     def predictive_checks(self, rows: GivenRows) -> Checks:
         unmixing = self.point_estimate()[1]
-        return predictive_checks(self.groups["posterior"], rows.values, rows.block, unmixing)
+        return predictive_checks(self.posterior, rows.values, rows.block, unmixing)
 
     def _by_block(
         self, function: Callable[..., Any], rows: GivenRows, *arguments: Any, axis: int = -2
@@ -56,10 +57,10 @@ class NoisyPosterior:
         """Apply the function to each block's rows, and join the results along the rows' axis."""
 
         def on(block: int, values: np.ndarray) -> np.ndarray:
-            posterior = block_posterior(self.groups, block)
+            posterior = block_posterior(self.posterior, self.spec.rows.shares, block)
             return np.asarray(function(posterior, values, *arguments, n_jobs=self.n_jobs))
 
-        if "block" not in self.groups["posterior"].dims:
+        if "block" not in self.posterior.dims:
             return on(-1, rows.values)
         parts = [on(at, rows.values[rows.block == at]) for at in np.unique(rows.block)]
         places = np.argsort(np.argsort(rows.block, kind="stable"))

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from bica.compiling import function_pointer
 from bica.densities.cubics import table_resolution
 from bica.likelihood.noisy.problem import NoisyProblem
 from bica.likelihood.noisy.rows import update_cross
-from bica.likelihood.noisy.target import raw_parameters
+from bica.likelihood.noisy.target import evaluate, raw_parameters
 from bica.likelihood.noisy.tiles import Layout
+from bica.likelihood.prior import Evaluator
+from bica.model.mixtures import raw_mixtures
 from bica.sampler.adaptation import Chain
 from bica.sampler.hmc import Sweeps, Tuning
 from bica.sampler.noisy import curvature
@@ -14,8 +17,8 @@ from bica.sampler.noisy.imputation import NO_CELLS, fit_cells
 from bica.sampler.noisy.moves import evaluate_batch, run_sweeps
 
 _NO_TALLY = np.zeros((0, 0, 0, 0), np.float32)
-_NEGLIGIBLE_COUPLING = 1e-4  # for each cell
-_WALL_WIDTH = 2.0
+_NEGLIGIBLE_COUPLING = 1e-4  # of u's squared force, for each cell, against the prior's 1
+_WALL_WIDTH = 2.0  # standard errors of t: the wall is then no stiffer than the likelihood
 _GROUPS_PER_COORDINATE = (4, 10)  # early and late in warm-up
 
 
@@ -32,15 +35,17 @@ class NoisyChain(Chain):
         self.target = problem.target._replace(wall_width=np.full(m, count**-0.5))
         if self.large:  # lending makes u matter more, and a large problem would rather hold u still
             self.target = self.target._replace(most_lent=0.0)
-        self.position = problem.position(problem.start, problem.prior.start, self.target.wall_width)
+        self.position = problem.position(problem.initial, self.target.wall_width)
         self._resolve_tables(self.position, np.zeros((1, m)))
+        example = self.position, self.target, self.rows, 0, problem.functions
+        self.evaluator = Evaluator(function_pointer(evaluate, *example), problem.functions)
         self.cells = NO_CELLS
         self._fit_cells(self.position)
 
     def evaluate(self) -> tuple[float, np.ndarray]:
         """The log density and its gradient here. Also brings the rows' outputs up to date."""
         values, gradients = evaluate_batch(
-            self.position[None], self.target, self.rows, self.problem.prior.function
+            self.position[None], self.target, self.rows, self.evaluator
         )
         return values[0], gradients[0]
 
@@ -48,15 +53,15 @@ class NoisyChain(Chain):
         self, count: int, tuning: Tuning | None = None, totals: np.ndarray = _NO_TALLY
     ) -> Sweeps:
         result = self._no_sweeps(count)
-        state = (self.position, self.target, self.rows, self.cells, self.problem.prior.function)
+        state = (self.position, self.target, self.rows, self.cells, self.evaluator)
         run_sweeps(*state, self.mass, tuning or self.tuning, self.rng, result, totals)
         return result
 
     def latent_variables(self, drawn: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """S. Each kernel is drawn given v, and then the sources are Gaussian given the row."""
-        densities = self.problem.densities(drawn)
+        densities = raw_mixtures(self.problem.spec, drawn)
         theta, knots, variances = (
-            np.reshape(x, (-1, *drawn["theta"].shape)) for x in densities.raw
+            np.reshape(x, (-1, *drawn["theta"].shape)) for x in densities[:3]
         )
         self.evaluate()
         rows, m, block = self.rows, self.problem.sources, self.problem.block
@@ -102,10 +107,8 @@ class NoisyChain(Chain):
         problem, index = self.problem, self.problem.index
         totals = np.zeros((3, *self.rows.shifts.shape), np.float32)
         window = self.sweep(count, tuning, totals)
-        positions, smoothing = (
-            window.positions[count // 4 :],
-            window.draws[count // 4 :, index["t"]],
-        )
+        positions, drawn = window.positions[count // 4 :], window.draws[count // 4 :]
+        smoothing = problem.parameters(drawn).get("smoothing", np.zeros((1, problem.sources)))
         self._fit_guide(totals / count)
         self._resolve_tables(positions[-1], smoothing)
         self._fit_cells(positions.mean(axis=0))
@@ -119,13 +122,10 @@ class NoisyChain(Chain):
             self.position = positions[-1].copy()
         self.sweep(2, tuning._replace(max_steps=0))  # u has a new meaning under a new guide
 
-        arguments = (problem, self.target, self.rows, self.blocks, positions)
-        precision = _GROUPS_PER_COORDINATE[memory > 0]
-        parts = (
-            curvature.fisher_information(*arguments, precision, self.rng),
-            curvature.prior_curvature(*arguments),
+        fisher = curvature.fisher_information(self, positions, _GROUPS_PER_COORDINATE[memory > 0])
+        self.set_mass(
+            [*map(np.add, fisher, curvature.prior_curvature(self, positions), strict=True)], memory
         )
-        self.set_mass([fisher + prior for fisher, prior in zip(*parts, strict=True)], memory)
         coupling = float(((self.rows.L[self.rows.blocks] @ self.rows.slopes) ** 2).sum())
         if self.large and coupling < _NEGLIGIBLE_COUPLING * problem.count * problem.sources:
             self._fit_trajectories(positions, [index["Z"]], None)

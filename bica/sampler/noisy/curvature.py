@@ -1,16 +1,17 @@
 """The mass matrix: the posterior's curvature given u, averaged over warm-up."""
 
+from typing import Any
+
 import numpy as np
 
 from bica.likelihood.noisy.problem import NoisyProblem
-from bica.likelihood.noisy.rows import TiledRows
-from bica.likelihood.noisy.target import NoisyTarget
 from bica.likelihood.noisy.tiles import block_sizes, no_rows, row_groups
 from bica.sampler.adaptation import LARGEST_DENSE, absolute
 from bica.sampler.noisy.moves import evaluate_batch
 
-_GROUPS = 64
-_MOST_DEALS = 6
+# A deal of the rows into groups costs a gradient, and each group a set of tables. So there are this
+# many groups in a deal, or more if that would take more deals than this.
+_GROUPS, _MOST_DEALS = 64, 6
 _SPARSE_CURVATURE = 3  # of a sparse Dirichlet at r = 0, times least_root^2
 
 
@@ -18,7 +19,7 @@ def coordinate_blocks(problem: NoisyProblem) -> list[np.ndarray]:
     """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
 
     With many sources the curvature is close to block-diagonal: a block for each source's own
-    density, scale and offset, and a 2 x 2 block for each pair of sources.
+    evaluator, scale and offset, and a 2 x 2 block for each pair of sources.
     """
     Z, z, s, r, t, hyper = problem.index.values()
     m = len(Z)
@@ -37,32 +38,26 @@ def coordinate_blocks(problem: NoisyProblem) -> list[np.ndarray]:
 
 def _by_block(problem: NoisyProblem) -> np.ndarray:
     """Each source's tilts and log scale in each block of rows: (block x source, knot + 1)."""
-    L, (m, K) = len(problem.target.densities.shares), problem.index["r"].shape
-    count, hyper = L * m * (L > 1), problem.index["hyper"]
-    return np.column_stack([hyper[: count * K].reshape(count, K), hyper[count * K :][:count]])
+    if not problem.by_block:
+        return np.zeros((0, 1), int)
+    tilts, scales = problem.by_block
+    return np.column_stack([tilts.reshape(scales.size, -1), scales.ravel()])
 
 
-def fisher_information(
-    problem: NoisyProblem,
-    target: NoisyTarget,
-    rows: TiledRows,
-    blocks: list[np.ndarray],
-    positions: np.ndarray,
-    precision: float,
-    rng: np.random.Generator,
-) -> list[np.ndarray]:
+def fisher_information(chain: Any, positions: np.ndarray, precision: float) -> list[np.ndarray]:
     """The likelihood's curvature, from the scatter of its gradient between groups of rows.
 
     There are `precision` groups for each coordinate of the largest block, in a few deals of the
     rows. The same groups at nearby positions would only repeat each other.
     """
+    rows, blocks = chain.rows, chain.blocks
     wanted = int(precision * max(block.shape[1] for block in blocks))
     count = min(max(wanted // _MOST_DEALS, min(wanted, _GROUPS)), block_sizes(rows).min())
     deals = min(round(wanted / count), 10 * _MOST_DEALS)
     deviations, rows_seen = [], 0
     for at in np.linspace(len(positions) - 1, 0, deals).astype(int):
-        groups, repeated = row_groups(rows, count, rng), np.tile(positions[at], (count, 1))
-        _, gradients = evaluate_batch(repeated, target, groups, problem.prior.function)
+        groups, repeated = row_groups(rows, count, chain.rng), np.tile(positions[at], (count, 1))
+        _, gradients = evaluate_batch(repeated, chain.target, groups, chain.evaluator)
         deviations.append(gradients - gradients.mean(axis=0))  # the prior's part cancels
         rows_seen += int(groups.counts.sum())
     scores = np.vstack(deviations).T
@@ -70,18 +65,13 @@ def fisher_information(
     return [weight * scores[block] @ scores[block].swapaxes(1, 2) for block in blocks]
 
 
-def prior_curvature(
-    problem: NoisyProblem,
-    target: NoisyTarget,
-    rows: TiledRows,
-    blocks: list[np.ndarray],
-    positions: np.ndarray,
-) -> list[np.ndarray]:
+def prior_curvature(chain: Any, positions: np.ndarray) -> list[np.ndarray]:
     """The curvature of all but the likelihood.
 
     It comes from differences of the gradient, one coordinate of every block at a time, and from
     formulas in r and t, where the curvature at one point says little about the next.
     """
+    problem, target, rows, blocks = chain.problem, chain.target, chain.rows, chain.blocks
     index, position = problem.index, positions[-1]
     nudge = np.full(problem.size, 0.3 / target.densities.radial_precision**0.5)
     nudge[index["s"]] = 0.02 * position[index["s"]]
@@ -94,7 +84,7 @@ def prior_curvature(
     for probe, (at, k) in zip(probes, columns, strict=False):
         probe[blocks[at][:, k]] += nudge[blocks[at][:, k]]
     empty = no_rows(rows, len(probes))
-    values, gradients = evaluate_batch(probes, target, empty, problem.prior.function)
+    values, gradients = evaluate_batch(probes, target, empty, chain.evaluator)
     # A probe may leave the prior's support.
     usable = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
     changes = np.where(usable[:, None] & smooth, gradients[-1] - gradients, 0)

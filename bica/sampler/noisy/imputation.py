@@ -152,5 +152,5 @@ def _gaussian_factor(
             covariance[i, i] += psi[i]
         precision = invert(covariance)[0]
         np.dot(precision, to_deviation, pulls[block])
-        add_corner(precisions[block], precision)
+        add_corner(precisions[block], 1.0, precision)
     return precisions, pulls

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from bica.likelihood.interface import LogPrior, State
 from bica.likelihood.noisy.rows import TiledRows
-from bica.likelihood.noisy.target import NoisyTarget, evaluate
+from bica.likelihood.noisy.target import NoisyTarget
+from bica.likelihood.prior import Evaluator, State
 from bica.matrices import Floats, Singles, entry_point, kernel
 from bica.sampler.dynamics import Mass
 from bica.sampler.hmc import Sweeps, Tuning, make_transition
@@ -25,9 +25,10 @@ _WALK_SHARE, _FRESH_SHARE = 0.15, 0.4
 
 
 @kernel
-def _evaluate(position: Floats, target: NoisyTarget, rows: TiledRows, log_prior: LogPrior) -> State:
-    first = np.int64(0)  # a literal 0 would compile `evaluate` once more
-    return evaluate(position, target, rows, first, log_prior)
+def _evaluate(
+    position: Floats, target: NoisyTarget, rows: TiledRows, evaluator: Evaluator
+) -> State:
+    return evaluator.evaluate(position, target, rows, 0, evaluator.functions)
 
 
 _transition = make_transition(_evaluate, tile_latents, tile_forces)
@@ -39,7 +40,7 @@ def run_sweeps(
     target: NoisyTarget,
     rows: TiledRows,
     cells: RowCells,
-    log_prior: LogPrior,
+    evaluator: Evaluator,
     mass: Mass,
     tuning: Tuning,
     rng: np.random.Generator,
@@ -52,32 +53,32 @@ def run_sweeps(
     evaluation, which may have been of a proposal that failed.
     """
     scratch = np.zeros((2, *rows.shifts.shape), np.float32)
-    old_latents, state = scratch[1], _evaluate(position, target, rows, log_prior)
+    old_latents, state = scratch[1], _evaluate(position, target, rows, evaluator)
     log_weights, accepted, gaps = rows.log_weights.copy(), True, len(cells.z) > 0
     for sweep in range(len(out.draws)):
         if gaps:
             if not accepted:
-                _evaluate(position, target, rows, log_prior)
+                _evaluate(position, target, rows, evaluator)
             proposed, hurdles = propose_cells(cells, rows, position, target, rng, log_weights)
-            _evaluate(position, target, rows, log_prior)
+            _evaluate(position, target, rows, evaluator)
             settle_cells(cells, rows, proposed, hurdles, log_weights)
         moved, (keep, step) = math.nan, _latent_proposal(tuning, rng)
         if refresh := keep != 1 or step != 0:
             propose_latents(rows, keep, step, rng, old_latents, log_weights)
-            _evaluate(position, target, rows, log_prior)
+            _evaluate(position, target, rows, evaluator)
             moved = settle_latents(rows, old_latents, log_weights)
             if abs(keep) < 1:
                 tuning.step_sizes[1] = min(
                     1.0, step * math.exp(tuning.adaptation_rate * (moved - _LATENT_ACCEPTANCE))
                 )
         if refresh or gaps or not accepted:
-            state = _evaluate(position, target, rows, log_prior)
+            state = _evaluate(position, target, rows, evaluator)
             log_weights = rows.log_weights.copy()
         if totals.size:
             tally(rows, totals)
 
         state, accepted = _transition(
-            position, state, target, rows, log_prior, mass, tuning, rng, scratch, out, sweep
+            position, state, target, rows, evaluator, mass, tuning, rng, scratch, out, sweep
         )
         if accepted:
             log_weights = rows.log_weights.copy()
@@ -98,12 +99,13 @@ def _latent_proposal(tuning: Tuning, rng: np.random.Generator) -> tuple[float, f
 
 @entry_point
 def evaluate_batch(
-    positions: Floats, target: NoisyTarget, rows: TiledRows, log_prior: LogPrior
+    positions: Floats, target: NoisyTarget, rows: TiledRows, evaluator: Evaluator
 ) -> tuple[Floats, Floats]:
     """The log density and gradient at each position, each on its own run of the rows' blocks."""
     values, gradients = np.empty(len(positions)), np.empty(positions.shape)
     for at in range(len(positions)):
-        state = evaluate(positions[at], target, rows, at * len(target.densities.shares), log_prior)
+        first_block = at * len(target.densities.shares)
+        state = evaluator.evaluate(positions[at], target, rows, first_block, evaluator.functions)
         values[at] = state.log_density
         for i in range(positions.shape[1]):
             gradients[at, i] = state.gradient[i]

@@ -1,12 +1,11 @@
 """Comparisons between two sets of chains."""
 
+import arviz as az
 import numpy as np
 import xarray as xr
 
-from bica.posterior.containers import az
-
 QUIET = dict(chains=2, cores=1, random_seed=0, progressbar=False, compute_convergence_checks=False)
-NUTS = dict(QUIET, nuts_sampler="pymc", compile_kwargs={"mode": "NUMBA"})
+NUTS = dict(QUIET, nuts_sampler="pymc")
 
 
 def assert_same_means(first, second):

@@ -1,12 +1,14 @@
+from types import SimpleNamespace
+
 import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
 
-from bica.pilot.findings import Findings
+from bica.model.spec import Findings
 from bica.trust.convergence import assess
 
-FINDINGS = vars(Findings(repeatability=8 * [1.0]))
+SPEC = SimpleNamespace(findings=Findings(repeatability=8 * [1.0]), large=False)
 
 
 def posterior(change=np.asarray):
@@ -18,7 +20,7 @@ def posterior(change=np.asarray):
 
 @pytest.mark.parametrize("change", [np.asarray, np.asfortranarray, lambda x: x * 2.0**-70])
 def test_diagnostics_are_arvizs_in_any_units_or_memory_order(change):
-    found = assess(posterior(change), np.zeros((2, 40)), FINDINGS)
+    found = assess(posterior(change), np.zeros((2, 40)), SPEC)
     xr.testing.assert_allclose(found.rhat, az.rhat(posterior()), rtol=1e-10)
     xr.testing.assert_allclose(found.ess, az.ess(posterior()), rtol=1e-10)
 
@@ -26,5 +28,5 @@ def test_diagnostics_are_arvizs_in_any_units_or_memory_order(change):
 def test_a_quantity_that_never_moves_has_not_converged():
     draws = posterior()
     draws["sigma"][:] = 0.5
-    found = assess(draws, np.zeros((2, 40)), FINDINGS)
+    found = assess(draws, np.zeros((2, 40)), SPEC)
     assert (found.worst_rhat, found.least_ess, found.converged) == (np.inf, 1, False)

@@ -42,7 +42,7 @@ def test_the_gradient_is_the_losss(lags):
     def loss(step):
         moved = unit_rows(unmixing + step[:, :3] @ unmixing)
         point = solver.locate(series, moved, start.filters + step[:, 3:])
-        total = sum(map(TabulatedDensity.loss, densities, point.innovations, scores))
+        total = sum(map(TabulatedDensity.loss, densities, point.innovations, scores, strict=False))
         total += np.log(point.sd).sum() + 0.5 * (ridge * point.filters**2).sum()
         return total - np.linalg.slogdet(moved).logabsdet
 

@@ -11,8 +11,8 @@ from troubles import TROUBLES
 
 import bica
 from bica.gaps.within_rows import gaussian_completion
-from bica.model.mixtures import place_knots
 from bica.model.settings import Hyperparameters
+from bica.pilot.knots import place_knots
 from bica.pilot.serial import inflation, is_serial
 from bica.posterior.labels import align
 from bica.studies.metrics import matched
@@ -140,7 +140,7 @@ def test_nothing_identified_is_not_converged():
 def test_sources_are_counted(recipe, count):
     model = bica.build_model(bica.simulate(**recipe, random_state=0).X, "auto", random_state=0)
     assert len(model.coords["source"]) == count
-    assert count - 1 in dict(model.record.findings.evidence)
+    assert count - 1 in dict(model.spec.findings.evidence)
 
 
 def test_restarts_doubt_a_subspace_whose_sources_have_no_directions():
@@ -148,8 +148,8 @@ def test_restarts_doubt_a_subspace_whose_sources_have_no_directions():
     spherical = rng.standard_normal((3000, 5)) * rng.exponential(size=(3000, 1)) ** 0.5
     X = np.column_stack([rng.uniform(size=(3000, 2)), spherical])
     model = bica.build_model(X, random_state=0)
-    own = np.abs(model["pilot_unmixing"].get_value() * X.std(axis=0)).argmax(axis=1) < 2
-    repeatability = np.array(model.record.findings.repeatability)
+    own = np.abs(model.spec.pilot.unmixing * X.std(axis=0)).argmax(axis=1) < 2
+    repeatability = np.array(model.spec.findings.repeatability)
     assert repeatability[own].min() > 0.99
     assert np.median(repeatability[~own]) < 0.95
 

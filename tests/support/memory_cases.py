@@ -10,7 +10,9 @@ def record(rows=90, channels=2, gaps=False):
     """Two sources with memory, in noisy channels of unequal scale and centre."""
     rng = np.random.default_rng(0)
     innovations = rng.laplace(size=rows), rng.uniform(-2, 2, rows)
-    S = np.column_stack([*map(lfilter, ([1], [1]), ([1, -0.7], [1, 0.4]), innovations)])
+    S = np.column_stack(
+        [*map(lfilter, ([1], [1]), ([1, -0.7], [1, 0.4]), innovations, strict=True)]
+    )
     X = S @ [[0.6, 1, -0.5, 0.3], [1, -0.4, 0.7, 0.5]] + rng.normal(0, 0.3, (rows, 4))
     X = (X * [1, 3, 0.7, 2] + [5, -2, 0, 1])[:, :channels]
     if gaps:  # some in opening rows, some side by side, and the last

@@ -2,18 +2,14 @@
 
 import enumeration
 import numpy as np
-import pymc as pm
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp
 
 import bica
-from bica.likelihood.added import compile_prior
 from bica.likelihood.noisy.problem import NoisyProblem
 from bica.likelihood.noisy.tiles import no_rows
-from bica.model.lu import lu_logp
+from bica.model.mixtures import derived_variables
 from bica.sampler.noisy.chain import NoisyChain
 from bica.sampler.noisy.moves import evaluate_batch
 
@@ -38,18 +34,16 @@ def warmed_chain(name, rows=60, **options):
 
 
 def parameters_here(chain):
-    """The model's variables at the chain's position: a sweep of no n_steps moves only u."""
+    """The model's variables at the chain's position: a sweep of no steps moves only u."""
     draw = chain.sweep(1, chain.tuning._replace(max_steps=0)).draws[0]
     parameters = chain.problem.parameters(draw)
-    return parameters | chain.problem.derived(parameters)
+    return parameters | derived_variables(chain.problem.spec, parameters)
 
 
 def log_prior(chain):
     """The log density with no rows."""
-    function = chain.problem.prior.function
-    return evaluate_batch(chain.position[None], chain.target, no_rows(chain.rows, 1), function)[0][
-        0
-    ]
+    given = chain.target, no_rows(chain.rows, 1), chain.evaluator
+    return evaluate_batch(chain.position[None], *given)[0][0]
 
 
 def exact_log_likelihood(chain, X, drawn):
@@ -80,7 +74,10 @@ def test_likelihood_equals_enumeration(name):
         means = logsumexp(samples, axis=0, b=1 / len(samples))
         error = np.sqrt(np.exp(samples - means).var(axis=0).sum() / len(samples))
     outside = (
-        value - samples[-1].sum() - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
+        value
+        - samples[-1].sum()
+        - log_prior(chain)
+        - len(X) * np.log(chain.problem.pilot.scale).sum()
     )
     assert error < 0.1
     assert abs(outside + means.sum() - exact_log_likelihood(chain, X, drawn)) < 4 * error + 0.01
@@ -106,7 +103,11 @@ def test_tables_change_the_log_likelihood_by_little(case):
             chain.problem.set_smoothing(position, 1e-8, chain.target.wall_width)
         drawn = parameters_here(chain)
         chain.rows.tiles[:, -2:] = 0
-        value = chain.evaluate()[0] - log_prior(chain) - len(X) * np.log(chain.target.scale).sum()
+        value = (
+            chain.evaluate()[0]
+            - log_prior(chain)
+            - len(X) * np.log(chain.problem.pilot.scale).sum()
+        )
         S = (X - drawn["mean"]) @ np.linalg.inv(drawn["A"])
         kernels = stats.norm.logpdf(S[:, :, None], drawn["knots"], drawn["bandwidth"])
         exact = logsumexp(kernels, axis=2, b=drawn["theta"]).sum()
@@ -131,20 +132,6 @@ def test_gradient_matches_differences(name):
         assert (values[0] - values[1]) / 2 == pytest.approx(gradient @ nudge, rel=0.02, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["tall, LU", "blocks", "thesis"])
-def test_builtin_prior_equals_the_models(name):
-    _, chain = warmed_chain(name)
-    problem, compiled = chain.problem, compile_prior(chain.problem.model)
-    order = np.concatenate([problem.draw_index[name].ravel() for name in compiled.shapes] + [[]])
-    positions, empty = chain.sweep(4).positions, no_rows(chain.rows, 4)
-    ours = evaluate_batch(positions, chain.target, empty, problem.prior.function)
-    columns = np.append(np.arange(problem.size - len(order)), order).astype(int)
-    target = chain.target._replace(constants=compiled.constants)
-    theirs = evaluate_batch(positions[:, columns].copy(), target, empty, compiled.function)
-    np.testing.assert_allclose(np.diff(ours[0]), np.diff(theirs[0]), atol=1e-5)
-    np.testing.assert_allclose(ours[1][:, columns], theirs[1], rtol=1e-5, atol=1e-5)
-
-
 def test_frame_in_the_kernel_equals_the_models():
     _, chain = warmed_chain("tall, LU")
     model = chain.problem.model
@@ -155,27 +142,3 @@ def test_frame_in_the_kernel_equals_the_models():
     expected = -0.5 * ((ties / sd) ** 2).sum()
     value = expected.eval(given_values, mode="FAST_COMPILE", on_unused_input="ignore")
     assert with_frame - log_prior(chain) == pytest.approx(value, rel=1e-6)
-
-
-@given(st.integers(1, 4), st.integers(0, 2), st.integers(0, 1000))
-def test_lu_density_is_that_of_its_factors(m, extra, seed):
-    """p(A) = p(L, U) / |det dA / d(L, U)|, with the Jacobian taken numerically."""
-    packed = np.random.default_rng(seed).standard_normal((m, m + extra))
-
-    def mixing(flat):
-        factors = flat.reshape(packed.shape)
-        return ((np.tril(factors[:, :m], -1) + np.eye(m)) @ np.triu(factors)).ravel()
-
-    steps = 1e-4 * np.eye(packed.size)
-    jacobian = [(mixing(packed.ravel() + h) - mixing(packed.ravel() - h)) / 2e-4 for h in steps]
-    diagonal = np.eye(*packed.shape, dtype=bool)
-    expected = stats.norm(0, 1.5).logpdf(packed[~diagonal]).sum() - np.linalg.slogdet(jacobian)[1]
-    expected += (stats.gamma(3, scale=2).logpdf(np.abs(packed[diagonal])) - np.log(2)).sum()
-    arrays = (
-        mixing(packed).reshape(packed.shape),
-        np.ones(m + extra),
-        np.arange(m),
-        np.arange(m + extra),
-    )
-    value = lu_logp(*map(pm.math.constant, (*arrays, 1.5, 3.0, 0.5))).eval(mode="FAST_COMPILE")
-    assert value == pytest.approx(expected, rel=1e-5)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from bica.likelihood.interface import State
+from bica.likelihood.prior import State
 from bica.sampler.dynamics import Mass
 from bica.sampler.hmc import STATISTICS, Sweeps, Tuning, make_transition
 

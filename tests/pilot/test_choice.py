@@ -16,7 +16,7 @@ QUIET = dict(random_state=0, progressbar=False, n_jobs=1)
 def chosen(X, count=None, **options):
     """The sources, the lags, and whether there is noise."""
     model = bica.build_model(X, count, random_state=0, **options)
-    return *model.record.pilot.filters.shape[1:], "sigma" in model.named_vars
+    return *model.spec.pilot.filters.shape[1:], "sigma" in model.named_vars
 
 
 def z_scores(fit, mixing):
@@ -152,7 +152,7 @@ def test_a_source_that_comes_in_bursts_is_not_called_near_gaussian():
     rng = np.random.default_rng(0)
     levels = np.exp(0.6 * rng.standard_normal((20, 3))).repeat(200, axis=0)
     X = lfilter([1], [1, -0.6], levels * rng.standard_normal(levels.shape), axis=0) @ MIXING.T
-    assert not bica.build_model(X, random_state=0).record.findings.near_gaussian
+    assert not bica.build_model(X, random_state=0).spec.findings.near_gaussian
 
 
 @pytest.mark.parametrize("prior", ["normal", "lu"])

@@ -136,7 +136,7 @@ def test_the_pearson_score_of_a_gamma_source_is_exact():
 def run_example(name, arguments, monkeypatch, capsys, tmp_path):
     figure = tmp_path / "figure.png"
     monkeypatch.setattr(sys, "argv", [name, *arguments, "--figure", str(figure)])
-    runpy.run_path(str(Path(__file__).parents[1] / "examples" / name), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / name), run_name="__main__")
     assert figure.stat().st_size > 5000
     return capsys.readouterr().out
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from tests.source_cases import CASES, OBLIQUE, TALL, THESIS, densities, errors, simulate
 
 from bica.posterior import sources
 from tests import enumeration
-from tests.source_cases import CASES, OBLIQUE, TALL, THESIS, densities, errors, simulate
 
 MILD = ["thesis, noise 0.05", "thesis, noise 0.5", "oblique", "tall", "oblique, combs"]
 

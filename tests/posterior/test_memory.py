@@ -2,6 +2,7 @@
 
 import pickle
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -13,8 +14,7 @@ from scipy import special, stats
 from sklearn.utils.estimator_checks import check_estimator
 
 import bica
-from bica.pilot.build import model_data
-from bica.posterior.containers import az, to_groups
+from bica.posterior.storage import stored_arrays
 from bica.studies.metrics import matched
 
 pytestmark = [
@@ -218,7 +218,7 @@ def test_the_checks_pass_a_true_model_and_are_of_the_innovations(case):
 def test_the_checks_and_scores_ignore_how_a_draw_splits_scale_between_mixing_and_source():
     data, fit = fitted("exact")
     other = pickle.loads(pickle.dumps(fit))
-    posterior = to_groups(other.idata_)["posterior"]
+    posterior = other.posterior_
     for name, factor in [("A", 0.5), ("knots", 2), ("bandwidth", 2)]:
         posterior[name].to_numpy()[:] *= factor
     assert_allclose(other.predictive_checks().replicated, fit.predictive_checks().replicated)
@@ -229,7 +229,7 @@ def test_a_far_kernel_that_holds_no_row_leaves_the_imputations_alone():
     data, fit = fitted("exact, gaps, LU")
     copies = [pickle.loads(pickle.dumps(fit)) for _ in range(2)]
     for copy, place in zip(copies, (10, 100), strict=True):
-        posterior = to_groups(copy.idata_)["posterior"]
+        posterior = copy.posterior_
         posterior["theta"][..., -1], posterior["knots"][..., -1] = 0.5 / len(data.X), place
     assert_allclose(*(copy.impute_interval(data.X) for copy in copies))
     assert not np.allclose(copies[0].score(data.X), fit.score(data.X), rtol=1e-9)
@@ -260,13 +260,12 @@ def test_a_saved_fit_opens_whole(case, tmp_path):
     for copy in (loaded, pickle.loads(pickle.dumps(fit))):
         assert copy.get_params() == fit.get_params()
         assert (copy.lags_, copy.noise_) == (fit.lags_, fit.noise_)
-        for name, group in to_groups(fit.idata_).items():
-            xr.testing.assert_identical(to_groups(copy.idata_)[name], group)
+        xr.testing.assert_identical(copy.idata_, fit.idata_)
     assert str(loaded.summary()) == str(fit.summary())
     for method in ("transform", "impute_interval", "score_samples"):
         assert_allclose(getattr(loaded, method)(X), getattr(fit, method)(X))
     assert list(loaded.model_.named_vars) == list(fit.model_.named_vars)
-    np.testing.assert_equal(model_data(loaded.model_), model_data(fit.model_))
+    np.testing.assert_equal(stored_arrays(loaded.model_.spec), stored_arrays(fit.model_.spec))
 
 
 @pytest.mark.parametrize("case", ["exact", "exact, tall, gaps, blocks, own prior", "noisy"])

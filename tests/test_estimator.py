@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -19,8 +20,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from template_prior import template_prior
 
 import bica
-from bica.pilot.build import model_data
-from bica.posterior.containers import az, to_groups
+from bica.posterior.storage import stored_arrays
 from bica.sampler.run import Runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -94,11 +94,10 @@ def test_a_saved_fit_opens_whole(thesis, tmp_path):
     for copy in (bica.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):
         assert copy.get_params() == fit.get_params()
         assert str(copy.summary()) == str(fit.summary())
-        for name, group in to_groups(fit.idata_).items():
-            xr.testing.assert_identical(to_groups(copy.idata_)[name], group)
+        xr.testing.assert_identical(copy.idata_, fit.idata_)
         np.testing.assert_array_equal(copy.transform(table), fit.transform(table))
         assert list(copy.model_.named_vars) == list(fit.model_.named_vars)
-        np.testing.assert_equal(model_data(copy.model_), model_data(fit.model_))
+        np.testing.assert_equal(stored_arrays(copy.model_.spec), stored_arrays(fit.model_.spec))
     assert "A" in az.from_netcdf(tmp_path / "fit.nc")["posterior"]
 
 

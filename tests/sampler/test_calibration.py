@@ -24,7 +24,6 @@ def test_large_settings_take_the_large_problems_paths(name):
     setting = SETTINGS[name][0]
     chain = setting.world().chain(None, np.random.default_rng(0), 20)
     assert chain.large
-    assert chain.tuning.kick != 0.5
     assert (1, 2) in [block.shape for block in chain.blocks]  # the one pair of sources
     assert (chain.tuning.latent_speed == 0) == (setting.still or setting.noise == "none")
     if setting.blocks and not setting.lags:

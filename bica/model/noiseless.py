@@ -1,0 +1,64 @@
+"""The density of the rows when there is no noise. Missing cells are the variable `gaps`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import linalg
+
+from bica.autoregression import RowOrder
+from bica.model import memory
+from bica.model.spec import ExactConstants, ModelSpec
+
+
+def observe_exactly(spec: ModelSpec, constants: ExactConstants, A: Any, law: Any) -> None:
+    values, pilot, order, m = spec.rows.values, spec.pilot, spec.order, len(spec.pilot.mixing)
+    seen, to_white, root = ~np.isnan(values), constants.to_white, constants.leftover_root
+    centre, scale = (np.broadcast_to(x, seen.shape)[~seen] for x in (pilot.centre, pilot.scale))
+    gaps, observed, shape = pt.zeros(0), values, "(t,n)"
+    if not seen.all():
+        gaps = pm.Normal("gaps", centre, scale, initval=spec.rows.completed[~seen])
+        observed, shape = values[seen], "(c)"
+
+    def logp(X: Any, *given: Any) -> Any:
+        A, gaps, total = given[5], given[6], 0.0
+        if not seen.all():  # the joint density of the rows, less the stand-in prior of `gaps`
+            X = pt.zeros(seen.shape)[np.nonzero(seen)].set(X)[np.nonzero(~seen)].set(gaps)
+            total = -pm.logp(pm.Normal.dist(centre, scale), gaps).sum()
+        white, mixing = (X - pilot.centre) @ to_white.T, A @ to_white[:m].T
+        total += memory.series_logp(order, white[:, :m] @ linalg.inv(mixing), *given[:5])
+        volume = np.linalg.slogdet(to_white).logabsdet - pt.log(pt.abs(linalg.det(mixing)))
+        return total + len(seen) * volume + _leftover_logp(order, white[:, m:], constants)
+
+    def draw(*given: Any) -> np.ndarray:
+        *law, A, rng = given
+        explained = memory.draw_series(order, *law, rng) @ A @ to_white[:m].T
+        leftover = rng.standard_normal((len(seen), len(root))) @ np.linalg.inv(root)
+        leftover[order.opening] /= constants.opening_weight**0.5
+        leftover = order.run_filter(leftover, np.tile(constants.leftover_filter, (len(root), 1)))
+        X = pilot.centre + np.hstack([explained, leftover]) @ np.linalg.inv(to_white).T
+        return X if seen.all() else X[seen]
+
+    pm.CustomDist(
+        "X",
+        *(*law, A, gaps, pt.zeros(observed.shape)),
+        logp=logp,
+        random=partial(memory.batched_draws, draw, (*memory.LAW_DIMENSIONS, 2)),
+        signature=f"{memory.LAW_SIGNATURE},(m,n),(g),{shape}->{shape}",
+        observed=observed,
+        dims=("row", "channel") if seen.all() else "cell",
+    )
+
+
+def _leftover_logp(order: RowOrder, leftover: Any, constants: ExactConstants) -> Any:
+    root = constants.leftover_root
+    if not root.size:
+        return 0.0
+    residuals = memory.filtered(order, leftover, constants.leftover_filter)
+    first = leftover[order.opening] * constants.opening_weight**0.5
+    white = pt.concatenate([residuals, first]) @ root
+    volume = 0.5 * len(order.opening) * len(root) * np.log(constants.opening_weight)
+    volume += len(order.block) * np.linalg.slogdet(root).logabsdet
+    return pm.logp(pm.Normal.dist(), white).sum() + volume

@@ -1,0 +1,187 @@
+"""The one description of a model, from which its PyMC graph and its kernels are both made.
+
+The pilot writes it, and a saved fit holds it. Nothing here needs PyMC.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bica.autoregression import RowOrder
+from bica.gaps.across_rows import Predictor
+from bica.gaps.within_rows import gaussian_completion
+from bica.identify import matching_order
+from bica.model.settings import Hyperparameters
+
+# A built-in prior's name, or a function of a name and a shape that makes a PyMC distribution.
+Prior = str | Callable[[str, tuple[int, int]], Any]
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    values: np.ndarray  # NaN where a cell is missing
+    positions: np.ndarray  # in the user's table
+    channels: list[str]
+    block: np.ndarray  # each row's, numbered from 0
+    guessed: np.ndarray | None = None  # the values with the pilot's guess in each gap
+
+    @cached_property
+    def completed(self) -> np.ndarray:
+        return gaussian_completion(self.values)[0] if self.guessed is None else self.guessed
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each block's share of the rows."""
+        return np.bincount(self.block) / len(self.block)
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """All in the data's units. `(x - centre) @ unmixing.T` has unit variance, noise included."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    mixing: np.ndarray  # (source, channel)
+    unmixing: np.ndarray  # (source, channel)
+    sigma: np.ndarray  # of each channel
+    # (search, source, source): where each independent search ended, as an unmixing of the pilot's
+    # sources. The first is the pilot's own.
+    searches: np.ndarray
+    filters: np.ndarray  # (search, source, lag)
+
+    def sources(self, values: np.ndarray) -> np.ndarray:
+        return values @ self.unmixing.T - self.unmixing @ self.centre
+
+    def white_basis(self, covariance: np.ndarray) -> np.ndarray:
+        """The unmixing's transpose, completed to a square by columns that give white series
+        uncorrelated with the sources. It and `covariance` are for channels divided by `scale`."""
+        unmixing, root = (self.unmixing * self.scale).T, np.linalg.cholesky(covariance)
+        rest = np.linalg.qr(root.T @ unmixing, mode="complete").Q[:, unmixing.shape[1] :]
+        return np.hstack([unmixing, np.linalg.solve(root.T, rest)])
+
+    def relabelled(self, order: np.ndarray, signs: np.ndarray) -> Pilot:
+        mixing, unmixing = (x[order] * signs[:, None] for x in (self.mixing, self.unmixing))
+        searches = self.searches[:, order][:, :, order] * np.outer(signs, signs)
+        filters = self.filters[:, order]
+        return replace(self, mixing=mixing, unmixing=unmixing, searches=searches, filters=filters)
+
+    def joined(self, others: list[Pilot], covariance: np.ndarray) -> Pilot:
+        """This pilot with other searches' results, each in its order and signs."""
+        searches, filters = [self.searches[0]], [self.filters[0]]
+        for other in others:
+            order, signs = matching_order(other.unmixing @ covariance @ self.unmixing.T)
+            searches.append(other.unmixing[order] * signs[:, None] @ self.mixing.T)
+            filters.append(other.filters[0, order])
+        return replace(self, searches=np.array(searches), filters=np.array(filters))
+
+
+@dataclass(frozen=True)
+class MixtureConstants:
+    """Each source's Gaussian kernels, on the raw scale on which the pilot saw the source."""
+
+    raw_knots: np.ndarray  # (source, knot)
+    raw_bandwidth: np.ndarray
+    concentration: Any  # of the Dirichlet prior on the weights
+    start_theta: np.ndarray  # (search, source, knot)
+    start_log_scale: np.ndarray  # (block, source)
+
+
+@dataclass(frozen=True)
+class ExactConstants:
+    """What the pilot fixes in the model with memory, or without noise.
+
+    The white basis has the pilot's sources first, and then the leftover: what they leave of a row.
+    """
+
+    to_white: np.ndarray  # (coordinate, channel)
+    white_covariance: np.ndarray  # of the record
+    row_stretch: np.ndarray  # numbers the runs of consecutive rows
+    heights: np.ndarray  # their sum, weighted by theta, is zero at the pilot's stretch
+    filter_sd: np.ndarray
+    frame_sd: np.ndarray  # (tie, source)
+    level_sd: np.ndarray  # (coordinate,)
+    outside_sd: np.ndarray  # (source, leftover)
+    leftover_filter: np.ndarray  # (lags,): without noise, one for all of the leftover
+    leftover_root: np.ndarray  # whitens its innovations
+    opening_weight: Any  # their variance over that of the leftover itself
+    start_scale: np.ndarray  # (search, source)
+
+    def predictor(
+        self, unmixing: np.ndarray, filters: np.ndarray, sd: np.ndarray, leftover: np.ndarray
+    ) -> Predictor:
+        """The model with Gaussian innovations, and no noise. `unmixing` (source, coordinate) gives
+        sources whose innovations have unit variance, and `leftover` the leftover's likewise."""
+        both = np.vstack([unmixing, leftover]) @ self.to_white
+        every = np.vstack([filters, np.tile(self.leftover_filter, (len(leftover), 1))])
+        taps = np.c_[np.ones(len(both)), -every].T[:, None, :] * both.T
+        weights = np.r_[1 / sd, np.full(len(leftover), self.opening_weight**0.5)]
+        return Predictor(taps, both.T * weights)
+
+    @property
+    def leftover_map(self) -> np.ndarray:
+        """(leftover, coordinate): without noise, it gives series with white innovations."""
+        count, n = len(self.leftover_root), len(self.to_white)
+        return self.leftover_root.T @ np.eye(count, n, n - count)
+
+
+class Inflation(NamedTuple):
+    """Factors on variances, in a white basis whose first coordinates are the sources."""
+
+    mixing: np.ndarray  # (source, coordinate)
+    mean: np.ndarray  # (coordinate,)
+    typical: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the pilot learned about the data, for the verdicts and the summary."""
+
+    notes: list[str] = field(default_factory=list)
+    stride: int = 1
+    inflation: Inflation | None = None
+    evidence: dict[int, float] = field(default_factory=dict)  # of each source count tried
+    near_gaussian: list[int] = field(default_factory=list)
+    repeatability: list[float] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)  # for the automatic choices, as sentences
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    rows: FittedRows
+    pilot: Pilot
+    prior: Prior
+    hyper: Hyperparameters
+    mixtures: MixtureConstants
+    noise_groups: np.ndarray | None  # the number of each channel's noise sd; None without noise
+    exact: ExactConstants | None  # None for the noisy model of independent rows
+    findings: Findings
+
+    @property
+    def lags(self) -> int:
+        return self.pilot.filters.shape[2]
+
+    @property
+    def noise_unit(self) -> np.ndarray:
+        """The scale of each noise sd."""
+        groups = self.noise_groups
+        return np.zeros(0) if groups is None else group_scale(self.pilot.scale, groups)
+
+    @property
+    def large(self) -> bool:
+        """Whether A has over 250 entries, as it has from 16 sources up. Their largest R-hat would
+        pass 1.01 by chance long after the draws suffice, and their posterior is close enough to
+        normal for a short warm-up. So the goals and the sampler's tuning both depend on this."""
+        return self.pilot.mixing.size > 250
+
+    @cached_property
+    def order(self) -> RowOrder:
+        stretch = self.rows.block if self.exact is None else self.exact.row_stretch
+        return RowOrder(stretch, self.rows.block, self.lags)
+
+
+def group_scale(scale: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The least of `scale` in each noise group: noise cannot exceed the quietest channel's sd."""
+    return np.array([scale[groups == group].min() for group in range(groups.max() + 1)])
