@@ -60,7 +60,8 @@ class BICA(ICAEstimator):
     filters_ : ndarray of shape (sources, lags)
         The posterior mean of each source's autoregressive coefficients.
     converged_ : bool
-        The chains met their goals for sigma and every identified source, and there is one.
+        At least one source is identified, and the chains met their goals for sigma and for every
+        source that is.
     identified_ : ndarray of bool, one for each source
     verdicts_ : pandas.DataFrame
         Why each source is or is not identified.
@@ -71,6 +72,8 @@ class BICA(ICAEstimator):
     data_ : bica.data.screened.Screened
         The rows and channels that were kept, and the way back to the whole table.
     idata_ : xarray.DataTree
+        The draws, as `pm.sample` would return them. `posterior_` is its posterior group.
+    model_ : pymc.Model
     spec_ : bica.model.spec.ModelSpec
         The description of the model that was fitted.
 
@@ -245,7 +248,8 @@ class BICA(ICAEstimator):
     def transform(self, X: Any, *, blocks: Any = None) -> np.ndarray:
         """Each row's posterior mean of the sources, (rows, sources). Cells may be missing.
 
-        Here and below, `blocks` labels rows with blocks of the fit. The fitted table needs none.
+        After a fit with blocks, `blocks` gives each row's label, here and in the methods below. The
+        fitted table needs none. Other rows without labels get the density pooled over all blocks.
         """
         return self._rows_posterior.source_mean(self._given(X, blocks))
 

@@ -157,6 +157,7 @@ def test_chains_that_stay_apart_stop_before_the_budget(monkeypatch):
 
 
 def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     extend = Runner.extend
 
     def interrupted(runner, total):

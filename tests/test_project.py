@@ -1,6 +1,8 @@
 """The manual's snippets, the examples, the layers of imports and the saved format."""
 
 import ast
+import doctest
+import importlib
 import re
 import runpy
 import sys
@@ -17,7 +19,9 @@ import bica
 from bica.sampler.run import Runner
 
 matplotlib.use("agg")
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "ignore::bica.base.DataWarning"
+)
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"```python\n(.*?)```", re.DOTALL)
 PAGES = [
@@ -85,6 +89,17 @@ def test_examples_run(command, brief, monkeypatch, request, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", [x for x, path in MODULES.items() if ">>>" in path.read_text()])
+def test_docstring_examples_hold(name):
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert attempted and not failed
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    page = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text("utf-8"), "Run python docs/make_api.py"
+
+
 def imported_modules(path):
     """The modules of bica that a file imports, at its top or inside a function."""
     for node in ast.walk(ast.parse(path.read_text())):
@@ -121,6 +136,16 @@ def test_format_version_1_opens():
     )
     assert "2 sources in 2 channels" in str(fit.summary())
     assert "A" in fit.model_.named_vars
+
+
+def test_format_version_1_opens_with_gaps_blocks_lu_thinning_and_widening():
+    """The score is the one that bica 0.1.0 gave for this file."""
+    fit = bica.load(ROOT / "tests" / "fits" / "version-1-awkward.nc")
+    assert fit.score(fit.data_.values) == pytest.approx(-5.007960185)
+    for words in ("One row in every 2", "widened", "cells are missing"):
+        assert any(words in note for note in fit.summary().notes)
+    assert "block_tilt" in fit.model_.named_vars and "variance_a" not in fit.model_.named_vars
+    assert np.isfinite(bica.sample(fit.model_, draws=5, tune=5)["posterior"]["A"]).all()
 
 
 def test_format_version_2_opens():

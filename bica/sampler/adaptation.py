@@ -51,7 +51,7 @@ class Chain(ABC):
         steps = np.array([0.2, 0.7])
         self.tuning = Tuning(steps, self.path_length, _MAX_STEPS, 0.0, _KICK, _MAX_STEP_SIZE, 0.0)
         # Few rows allow stiff regions, which a chain can only leave by short steps.
-        self.tuning = self.tuning._replace(short_share=problem.count**-0.5)
+        self.tuning = self.tuning._replace(short_share=5 / problem.count)
         self.curvatures = [np.tile(np.eye(b.shape[1]), (len(b), 1, 1)) for b in blocks]
         self.set_mass(self.curvatures)
 

@@ -368,6 +368,7 @@ def test_scikit_learn_accepts_it_with_lags_and_no_noise():
     )
 
 
+@pytest.mark.filterwarnings("ignore::bica.mica.GaussianSourcesWarning")
 def test_scikit_learn_accepts_mica_with_lags():
     check_estimator(bica.MICA(lags=1, restarts=0))
 

@@ -1,5 +1,6 @@
 import tracemalloc
 
+import enumeration
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from tests.source_cases import CASES, OBLIQUE, TALL, THESIS, densities, errors, simulate
+from source_cases import CASES, OBLIQUE, TALL, THESIS, densities, errors, simulate
 
 from bica.posterior import sources
-from tests import enumeration
 
 MILD = ["thesis, noise 0.05", "thesis, noise 0.5", "oblique", "tall", "oblique, combs"]
 

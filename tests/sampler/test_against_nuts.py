@@ -10,6 +10,9 @@ from monte_carlo import NUTS, QUIET, assert_same_means
 import bica
 from bica.sampler.step import ICAStep
 
+# These tests judge the draws by their own Monte Carlo error.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
 
 def invariants(A, sigma, theta):
     """Quantities that a change of the sources' order or signs leaves alone."""

@@ -1,10 +1,10 @@
 """Known models to check posterior sources on. Run this file for the table in docs/sources.md."""
 
+import enumeration
 import numpy as np
 from scipy import stats
 
 from bica.posterior import sources
-from tests import enumeration
 
 GRID = np.linspace(-2.4, 4.8, 19)
 SHAPES = {

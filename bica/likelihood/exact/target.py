@@ -1,6 +1,6 @@
 """The posterior of the model with memory, or without noise, in the sampler's coordinates.
 
-docs/sampler.md derives it. In the pilot's white basis a row is v = (y, r), where y has one
+docs/likelihood.md derives it. In the pilot's white basis a row is v = (y, r), where y has one
 coordinate for each source. A position is, end to end:
 
     U (source, source)    the raw unmixing R = U origin, which gives the knots' own scale

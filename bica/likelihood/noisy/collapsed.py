@@ -1,13 +1,6 @@
 """The likelihood with sources and labels integrated out, and its gradient.
 
-Symbols follow docs/sampler.md. For a row x with its offset removed,
-
-    P = B Psi^-1 B',  Q = P^-1,  y = x Psi^-1 B' Q       y = s + noise of covariance Q
-    Q = diag(lambda) + R                                 g_j = mixture j widened by lambda_j
-    G = (V + R)^-1,  J = G V,  L'L = R J,  v = a + (y - a) J + u L
-    p(x) = c(x) N(y; a, V + R) E_u[prod_j g_j(v_j) / N(v_j; a_j, V_j)]
-
-holds for any guide N(a, V). The standard normal row u is part of the chain's state.
+docs/likelihood.md derives it and defines the symbols. Here P = Q^-1 and G = (V + R)^-1.
 A name that starts with `d_` is the log-likelihood's derivative in that quantity.
 """
 
