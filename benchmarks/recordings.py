@@ -31,7 +31,7 @@ from scipy.ndimage import uniform_filter1d
 import bica
 from bica.data.readers import read_table
 
-SEED = 2027
+SEED = 27_182
 
 
 @cache

@@ -15,7 +15,8 @@ _LEAST_BANDWIDTH = 0.25
 # The closest that knots need be, in units of a source's blur: the inverse root of its Fisher
 # information. Closer knots give many sets of weights that fit alike, between which chains stall.
 _USEFUL_GAP = 0.55
-_FEWEST, _MOST = 12, 20  # fewer miss a third mode, and more cost time and gained no accuracy
+_FEWEST, _MOST = 12, 20  # enough for three modes, and each knot adds to the cost of a table
+_HEAVY = 0.4  # of the variance's standard error; most samples of a Student t(3) pass it
 _REACH = 2.5  # times the largest value: about where the largest of ten times the rows lies
 
 
@@ -37,23 +38,26 @@ def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray
 
 
 def _placed(source: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Knots and their gaps. A tail is heavy if one row alone moves the variance by more than a
-    Gaussian's standard error. It then gets a knot at each end far beyond the rows: a longer record
-    would hold larger values, and they would add much to the variance that scales A."""
+    """Knots and their gaps. A heavy tail gets a knot at each end far beyond the rows: a longer
+    record would hold larger values, and they would add much to the variance that scales A."""
     largest = np.abs(source).max()
-    if largest**2 < (2 * len(source)) ** 0.5 * source.var() or count < _FEWEST:
+    # It is heavy if one row moves the variance by more than a Gaussian's standard error, and by a
+    # good part of its own. The many equal peaks of a heartbeat do not.
+    errors = (2 * len(source)) ** 0.5 * source.var(), _HEAVY * np.linalg.norm(source**2)
+    if largest**2 < max(errors) or count < _FEWEST:
         return _over_rows(source, count)
     (knots, gaps), far = _over_rows(source, count - 2), _REACH * largest
     return np.r_[-far, knots, far], np.r_[far - largest, gaps, far - largest]
 
 
 def _over_rows(source: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A smooth source gets fewer places than knots, some with several knots each."""
+    """A smooth source needs fewer distinct knots than `count`, so some are repeated."""
     # A source that is mostly quiet needs its knots crowded towards zero.
     spread = np.clip(3 * np.median(np.abs(source)), 0.02, 2)
     finest = 2 * asinh_knots(source, count, spread)[1].min()
     blur = source.std() / fitted_scores(source).std()
-    places = int(np.clip(1 + round((count - 1) * finest / (_USEFUL_GAP * blur)), 2, count))
+    useful = _USEFUL_GAP * blur * (len(source) / 1000) ** -0.1  # more rows resolve finer detail
+    places = int(np.clip(1 + round((count - 1) * finest / useful), 2, count))
     grid, half_gaps = asinh_knots(source, places, spread)
     repeated = np.linspace(1, places - 2, count - places).round().astype(int)
     at = np.sort(np.append(np.arange(places), repeated))
