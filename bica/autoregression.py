@@ -14,7 +14,7 @@ from scipy.signal import lfilter, lfiltic
 from bica.arguments import check_count
 from bica.matrices import Floats, Integers, add_term, entry_point, kernel
 
-MOST_LAGS = 100
+MOST_LAGS = 100  # a limit on input, far above any use
 # More lags than this cost time in proportion, and found no more sources in real recordings.
 MOST_AUTOMATIC_LAGS = 12
 # Filters are fitted as if this share of a source's variance were added as white noise. Without it

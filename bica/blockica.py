@@ -18,8 +18,8 @@ from bica.mica.fit import whiten
 from bica.scatter import covariance, inverse_fisher, lagged_spectra
 
 METHODS = ("covariance", "fisher", "lagged")
-GAMMA, LAGS = 1.5, 30
-STABLE = 0.95
+GAMMA, LAGS = 1.5, 30  # docs/nonstationary.md gives the reasons
+STABLE = 0.95  # a correlation; the two estimates are then 18 degrees apart
 
 
 class SeparationWarning(UserWarning):

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bica.arguments import check_choice
 from bica.lbfgs import LBFGS, solve_pairs
 
-MAX_STEPS = 1000
+MAX_STEPS = 1000  # only ends a search that has no optimum to settle on
 TOLERANCE = 1e-10  # on the fall in the loss that a step promises
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.signal.windows import parzen
 
 RIDGE = 1e-10  # keeps a block of digital silence positive definite
-KERNEL_ROWS = 1000
+KERNEL_ROWS = 1000  # the cost of a group grows as the square of its rows
 # At any one bandwidth, different shapes can have equal information. At two they rarely do.
 BANDWIDTH_FACTORS = (0.7, 1.4)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-CHUNK_CELLS = 2**19
+CHUNK_CELLS = 2**19  # 4 MB, so that checking a table makes no copy of it
 # As fractions of a channel's standard deviation. The first covers float32 and six printed
 # digits. The second stops coarse data, such as small counts, from passing for rounding error.
 LEAST_ROUNDING = 1e-5

@@ -12,8 +12,8 @@ from bica.data.rank import LEAST_ROUNDING, chunks, spread_sample
 # A spike is this many times as far out as any accepted row, along its own direction: the
 # least where the tail there is light, the most where it is heavy.
 LEAST_GAP, MOST_GAP = 4.0, 30.0
-TAIL_ROWS = 20
-MOST_SPIKES = 1000
+TAIL_ROWS = 20  # from which a tail's index is estimated, to about a fifth
+MOST_SPIKES = 1000  # bounds the cost of comparing every suspect with every other
 _SLIGHT = 0.02  # of a row's largest jump
 
 

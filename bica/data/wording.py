@@ -4,7 +4,7 @@ from collections.abc import Sized
 from itertools import islice
 from typing import Any
 
-MOST_LISTED = 10
+MOST_LISTED = 10  # that one sentence can hold
 
 
 def listed(items: Any, form: str = "'{}'") -> str:

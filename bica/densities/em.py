@@ -7,7 +7,7 @@ from bica.densities.kernels import kernel_matrix
 
 # Added to each knot's share of the data, because EM never revives a weight of zero.
 _FLOOR = 1e-10
-_MAX_STEPS = 5000
+_MAX_STEPS = 5000  # only ends an EM that creeps along a flat ridge
 
 
 def bin_linearly(values: np.ndarray, nodes: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from bica.densities.kernels import KERNELS, KernelMixture, kernel_expectations, 
 from bica.densities.knots import even_knots, knot_counts, nested_knots, smooth_asinh_knots
 
 _GRIDS = {"even": even_knots, "asinh": smooth_asinh_knots, "nested": nested_knots}
-_MOST_KNOTS = 150
+_MOST_KNOTS = 150  # bounds the time of the search over counts
 _MOST_POINTS = 2000  # a larger sample is binned to about this many
 
 

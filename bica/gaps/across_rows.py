@@ -14,7 +14,7 @@ from bica.autoregression import joint_covariance, lagged_covariances, rows_in, s
 from bica.data.limits import require_memory
 from bica.gaps.within_rows import Gaps, gaussian_completion
 
-_COMPLETION_LAGS, _COMPLETION_ROUNDS = 3, 8
+_COMPLETION_LAGS, _COMPLETION_ROUNDS = 3, 8  # few, as the result only starts the pilot and chains
 
 
 class Predictor(NamedTuple):

@@ -10,8 +10,8 @@ from bica.identify import identifying_order
 from bica.mica.search import find_start, fixed_point, random_rotation
 from bica.mica.solver import WhiteSeries, maximise_likelihood
 
-RESTARTS = 2
-MAX_ITER = 1000
+RESTARTS = 2  # each costs as much as the first search
+MAX_ITER = 1000  # only ends a climb that has no optimum to settle on
 ROUGH = 1.0  # standard errors: a tolerance that is enough for a start
 PILOT_ITER = 300  # a climb that is not over by then only creeps, as it does on dependent sources
 

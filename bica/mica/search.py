@@ -7,9 +7,9 @@ import numpy as np
 from bica.compiling import cached_kernel
 from bica.data.rank import spread_sample
 
-_ANGLES = 16
-_SCAN_ROWS = 2000
-_MAX_SWEEPS = 6
+_ANGLES = 16  # in a quarter turn, so the best is within 3 degrees of one of them
+_SCAN_ROWS = 2000  # enough to pick an angle, which all the rows then confirm
+_MAX_SWEEPS = 6  # only ends the turning of sources that nothing tells apart
 _SAME_SOURCE = 0.95  # the least correlation between two estimates of one source
 
 

@@ -20,8 +20,8 @@ from bica.pilot.start import PilotFitter
 # The log prior odds against each further source. It settles counts that all fit the covariance
 # exactly, as two or three sources in three channels do.
 _PRICE = 2.0
-_MOST_WITH_OWN_PILOT = 8
-_BINS_PER_SD = 100
+_MOST_WITH_OWN_PILOT = 8  # beyond this a pilot for every count would cost too much
+_BINS_PER_SD = 100  # finer than the narrowest kernel
 
 
 class _Gaussian(NamedTuple):

@@ -8,7 +8,7 @@ from bica.densities.table import fitted_scores
 from bica.model.spec import Inflation, Pilot
 
 BATCHES = 20  # of consecutive rows; their scatter allows for any dependence within a batch
-_LEVEL = 0.01
+_LEVEL = 0.01  # so that a model which holds is seldom widened
 
 
 def misfit_inflation(sources: np.ndarray, pilot: Pilot, runs: np.ndarray) -> Inflation | None:

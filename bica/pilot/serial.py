@@ -8,7 +8,7 @@ import numpy as np
 
 from bica.model.spec import Inflation
 
-_MOST_ROWS = 100_000
+_MOST_ROWS = 100_000  # enough to measure an autocorrelation to 0.003
 _SIGNIFICANT = 4.5  # standard errors of a lag-one autocorrelation
 
 

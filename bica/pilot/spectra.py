@@ -11,9 +11,9 @@ from scipy.stats import chi2
 
 from bica import autoregression as ar
 
-_BANDS, _LEAST_PER_BAND = 128, 16
+_BANDS, _LEAST_PER_BAND = 128, 16  # frequencies in a band, for a spectrum good to a quarter
 _FLOOR = 1e-4  # of a unit-variance source's spectrum: keeps the log of an empty band finite
-_LEVEL = 1e-4
+_LEVEL = 1e-4  # strict, since a false alarm would drop a noise term that is real
 # A line stands this far above the median of this many frequencies around it. The steepest smooth
 # spectrum that is common, a random walk's, stands about a hundred times above that median.
 _LINE_HEIGHT, _LINE_NEIGHBOURS = 300.0, 33

@@ -18,9 +18,9 @@ from bica.pilot.factors import Factors, fit_factors
 from bica.pilot.noise import is_unequal, noise_groups
 
 SEARCHES = 4  # one for each chain, by default
-_MOST_ROWS = 60_000
-_ROWS_PER_SOURCE = 60
-_MOST_RESTARTS = 12
+_MOST_ROWS = 60_000  # more would cost time, and the chains see every row anyway
+_ROWS_PER_SOURCE = 60  # about the fewest from which a density can be learned
+_MOST_RESTARTS = 12  # finds a rival that takes a fifth of the starts, 9 times in 10
 _SAME_OPTIMUM = 0.98  # the least correlation between two estimates of one source
 # Log odds beyond which an optimum holds none of the posterior, even allowing for a search's slack.
 _NEGLIGIBLE = 10.0

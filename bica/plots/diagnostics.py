@@ -24,7 +24,7 @@ from bica.plots.panels import (
     source_grid,
 )
 
-_MOST_TICKS = 40
+_MOST_TICKS = 40  # whose labels fit along an axis
 
 
 def reliability(fit: Any, *, ax: Axes | None = None) -> Axes:

@@ -23,9 +23,9 @@ from bica.plots.panels import (
 from bica.plots.series import channel_values
 from bica.posterior.blocks import block_posterior
 
-_MOST_NAMES = 40
-_MOST_DRAWS = 200
-_MOST_IMPUTED_ROWS = 2000
+_MOST_NAMES = 40  # that fit beside a panel
+_MOST_DRAWS = 200  # ten beyond each end of a 90% band
+_MOST_IMPUTED_ROWS = 2000  # enough for a smooth histogram
 
 
 def mixing(

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 Which = Sequence[int] | int | None
 
 IDENTIFIED, DOUBTFUL, DATA = "#1f66a8", "#c8570f", "#c4c4c4"
-_LONGEST_NAME = 28
+_LONGEST_NAME = 28  # characters; a longer label would squeeze its panel
 
 
 def chosen(fit: Any, which: Which) -> list[int]:

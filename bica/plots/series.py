@@ -11,7 +11,7 @@ from matplotlib.ticker import AutoLocator, FuncFormatter, MaxNLocator
 from bica.data.tables import as_table
 from bica.plots.panels import Which, chosen, colour, is_bayesian, literal, panels, title
 
-_MOST_POINTS = 3000
+_MOST_POINTS = 3000  # a few for each pixel of the figure's width
 
 
 def sources(

@@ -10,10 +10,10 @@ from bica.data.rank import spread_sample
 from bica.densities.kernels import draw_mixture
 from bica.posterior.blocks import MIXTURE
 
-REPLICATES = 20
-_MOST_ROWS = 5000
+REPLICATES = 20  # their range is then about a 90% band
+_MOST_ROWS = 5000  # with more, departures too small to matter would be flagged
 _LEVEL = 0.01  # for all sources together
-_LEAST_DEPENDENCE = 0.1
+_LEAST_DEPENDENCE = 0.1  # a smaller correlation is not worth a note, even if it is real
 
 
 class Checks(NamedTuple):

@@ -23,11 +23,12 @@ from bica.posterior.blocks import MIXTURE, GivenRows
 from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
 from bica.posterior.sources import evenly_spaced, marked
 
+# Each as few as leave its Monte Carlo error small beside the width that it estimates.
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
-_FREQUENCIES = 2**14
+_FREQUENCIES = 2**14  # so many that the autocovariance of a slow source does not wrap round
 _CHUNK = 4096  # rows
 _BATCH = 64  # draws
-_LEAST_CHECKED_ROWS = 300
+_LEAST_CHECKED_ROWS = 300  # with fewer, the checks could see only a gross misfit
 # The prior gives an empty kernel the weight of more rows than this one time in twenty.
 _PRIOR_ROWS, _MOST_PRIOR_WEIGHT = 2, 0.005
 

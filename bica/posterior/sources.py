@@ -18,8 +18,8 @@ from bica.arguments import check_probability
 from bica.posterior.noisy.conditional import Draws, PatternedRows, condition, gaussian_filter
 from bica.posterior.noisy.quantiles import mixture_intervals
 
-LINEAR_DRAWS = 200
-CHUNK_CELLS = 2**21
+LINEAR_DRAWS = 200  # they give an sd to 5%
+CHUNK_CELLS = 2**21  # bounds the working memory of each thread
 
 # From draws to the weights (source, target), offset and noise variance of linear combinations.
 Targets = Callable[[Draws], tuple[np.ndarray, np.ndarray | float, np.ndarray | float]]

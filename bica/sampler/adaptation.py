@@ -9,7 +9,7 @@ import numpy as np
 from bica.sampler.dynamics import Mass
 from bica.sampler.hmc import STATISTICS, Sweeps, Tuning
 
-MOST_RETUNES = 2
+MOST_RETUNES = 2  # a chain that still struggles after that is reported as it is
 # Coordinates in one block of the mass matrix. Beyond this, multiplying by it would cost more than a
 # gradient, and warm-up could not estimate it.
 LARGEST_DENSE = 300

@@ -11,8 +11,8 @@ from bica.posterior.labels import channel_units, gains, unshrinking
 
 # In degrees. Two estimates of a source that are 18 degrees apart correlate at 0.95.
 _WIDEST_ANGLE = 25.0
-_WIDEST_CHAIN_ANGLE = 13.0
-_LEAST_REPEATABILITY = 0.95
+_WIDEST_CHAIN_ANGLE = 13.0  # two chains on opposite sides are then about that far apart
+_LEAST_REPEATABILITY = 0.95  # a correlation
 _MOST_DRAWS = 100  # of each chain
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from bica.likelihood.noisy.rows import TiledRows, update_cross
 
 _TILE_CELLS = 2**15  # a tile then fits the second-level cache
-_MOST_GROUPED_ROWS = 2**16
+_MOST_GROUPED_ROWS = 2**16  # enough to estimate the curvature
 
 
 class Layout:

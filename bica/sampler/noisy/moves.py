@@ -19,7 +19,7 @@ from bica.sampler.noisy.latents import (
     tile_latents,
 )
 
-_LATENT_ACCEPTANCE = 0.4
+_LATENT_ACCEPTANCE = 0.4  # near the best for a random walk in few dimensions
 # The shares of sweeps that start with a random walk in u, and with that or a fresh proposal.
 _WALK_SHARE, _FRESH_SHARE = 0.15, 0.4
 
