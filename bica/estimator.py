@@ -13,8 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from bica.autoregression import stretches
 from bica.base import ICAEstimator
 from bica.data.screened import Screened
+from bica.data.sensors import stuck_cells
 from bica.data.tables import epoch_numbers
 from bica.data.wording import listed
+from bica.gaps.within_rows import gaussian_completion
 from bica.model.settings import Hyperparameters
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
@@ -22,6 +24,7 @@ from bica.posterior.checks import Checks
 from bica.posterior.exact import ExactPosterior
 from bica.posterior.labels import channel_units, unshrinking
 from bica.posterior.noisy.fit import NoisyPosterior
+from bica.posterior.sources import marked
 from bica.posterior.storage import read_fit, read_spec, write_fit
 from bica.summary import Summary, summarise
 from bica.trust.convergence import Convergence, assess
@@ -163,7 +166,7 @@ class BICA(ICAEstimator):
         self._unshrinking = unshrinking(draws, channel_units(posterior), ~self.identified_)
         A, unmixing, noise = self._rows_posterior.point_estimate()
         self._set_solution(screened, A.T, unmixing, mean)
-        self.noise_variance_ = ((screened.expansion.T @ noise) * screened.expansion.T).sum(axis=1)
+        self.noise_variance_ = _noise_variances(screened, unmixing.T @ A, noise)
         power = (draws**2).mean(axis=(0, 1))
         shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
         self.verdicts_ = self.convergence_.table(shares)
@@ -212,9 +215,10 @@ class BICA(ICAEstimator):
         """The fitted channels of X. Rows that were set aside, or are marked bad, stand alone."""
         table = self._new_table(X)
         values = table.values[:, self.kept_channels_]
-        own = len(values) == len(self.index_) and np.array_equal(
-            values[self.kept_rows_], self.data_.values, equal_nan=True
-        )
+        if own := len(values) == len(self.index_):
+            live = np.where(stuck_cells(table.values)[:, self.kept_channels_], np.nan, values)
+            if own := np.array_equal(live[self.kept_rows_], self.data_.values, equal_nan=True):
+                values = live
         block, rows = self._block_numbers(len(values), blocks), np.arange(len(values))
         bad = np.isin(rows, table.bad_rows)
         if own:
@@ -284,7 +288,7 @@ class BICA(ICAEstimator):
     def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
         given = self._new_table(X).values
         bands = self._rows_posterior.impute(self._given(X, blocks), prob)
-        tables = self._expanded(bands, self.data_.offset)
+        tables = self._expanded(bands)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
 
@@ -292,13 +296,13 @@ class BICA(ICAEstimator):
         self, X: Any, exclude: list[int], prob: float = 0.9, *, blocks: Any = None
     ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band."""
-        given = self._new_table(X).values
-        bands = self._rows_posterior.removed_band(self._given(X, blocks), exclude, prob)
-        tables = self._expanded(bands - given[:, self.kept_channels_], given)
-        cleaned, lower, upper = (self._labelled_like(X, table) for table in tables)
+        given, expansion = self._new_table(X).values, self.data_.expansion
+        excluded, rows = marked(exclude, self.n_components_)[:, None], self._given(X, blocks)
+        change = self._rows_posterior.combined(rows, lambda A: -(A * excluded) @ expansion, prob)
+        cleaned, lower, upper = (self._labelled_like(X, given + part) for part in change)
         return cleaned, lower, upper
 
-    def _expanded(self, band: np.ndarray, offset: np.ndarray) -> list[np.ndarray]:
+    def _expanded(self, band: np.ndarray) -> list[np.ndarray]:
         """A centre and two bounds for the fitted channels, as those for all the channels.
 
         The bounds are conservative for a channel that is a sum of others.
@@ -307,7 +311,7 @@ class BICA(ICAEstimator):
         rising, falling = np.maximum(expansion, 0), np.minimum(expansion, 0)
         centre, lower, upper = np.nan_to_num(band)
         bounds = [lower @ rising + upper @ falling, upper @ rising + lower @ falling]
-        return [table + offset for table in (centre @ expansion, *bounds)]
+        return [table + self.data_.offset for table in (centre @ expansion, *bounds)]
 
     def with_log_likelihood(self, draws: int | None = None) -> Any:
         """`idata_` thinned to about that many draws, with each fitted row's log-likelihood under
@@ -358,6 +362,18 @@ class BICA(ICAEstimator):
         settings["blocks"] = [str(name) for name in self.block_names_]
         table = self.data_.to_dataset().assign(row_block=("kept_row", self._row_blocks))
         write_fit(path, self.idata_, table, settings)
+
+
+def _noise_variances(data: Screened, explained: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A channel that was set aside has no noise of its own in the model, and that of the channels
+    which it follows from may cancel in it, as under an average reference. So it gets the variance
+    that the sources leave in it. `explained` maps a row to the sources' part of it."""
+    variances = np.zeros(len(data.channel_names))
+    if len(data.channels) < len(variances):
+        left = (np.eye(len(noise)) - explained) @ data.expansion
+        variances = (gaussian_completion(data.values)[2] @ left * left).sum(axis=0)
+    variances[data.channels] = np.diag(noise)
+    return variances
 
 
 def load(path: str | os.PathLike[str]) -> BICA:

@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from bica.arguments import check_count
 from bica.data.limits import require_memory
+from bica.data.wording import listed
 from bica.likelihood.problem import Problem
 from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
 from bica.posterior.storage import findings_text
@@ -40,7 +41,8 @@ def sample(
 ) -> xr.DataTree:
     """Draw from the posterior of a model made by `build_model`.
 
-    Ctrl-C after warm-up stops the chains and returns their draws so far.
+    Ctrl-C after warm-up stops the chains and returns their draws so far. A `ConvergenceWarning`
+    says if the chains have not converged, and names any source that is not identified.
 
     Parameters
     ----------
@@ -71,7 +73,12 @@ def sample(
         "interrupted".
     """
     counts = {"draws": draws, "max_draws": max_draws, "tune": tune, "chains": chains}
-    return run(pm.modelcontext(model), counts, n_jobs, random_state, progressbar)[0]
+    idata, convergence = run(pm.modelcontext(model), counts, n_jobs, random_state, progressbar)
+    verdicts = enumerate(convergence.doubts.verdict)
+    if doubted := [f"{j} ({verdict})" for j, verdict in verdicts if verdict != "identified"]:
+        message = f"The data do not identify these sources: {listed(doubted, '{}')}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return idata
 
 
 def check_counts(**counts: Any) -> None:
@@ -120,10 +127,9 @@ def run(
     }
     if not convergence.converged:
         warnings.warn(
-            f"The chains have not converged: after {runner.count} draws each, the worst R-hat is "
-            f"{convergence.worst_rhat:.3f}, the least ESS {convergence.least_ess:.0f}, and "
-            f"{diverging.sum()} trajectories diverged. Ask for more draws or "
-            "fewer sources; BICA's summary says which sources are affected.",
+            f"The chains have not converged after {runner.count} draws each: "
+            f"{convergence.figures(int(diverging.sum()))} Ask for more draws or fewer sources; "
+            "BICA's summary says which sources are affected.",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -121,18 +121,14 @@ def _intervals(draws: xr.DataArray, convergence: Convergence, prob: float) -> pd
 def _convergence_sentence(
     idata: xr.DataTree, convergence: Convergence, verdicts: pd.DataFrame
 ) -> str:
-    posterior, (rhat, ess) = idata["posterior"], convergence.goals
+    posterior = idata["posterior"]
     length = f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws"
     how = {
         "budget": f"the budget of {length} was spent",
         "stalled": f"the chains were still far apart after {length}",
         "interrupted": f"interrupted at {length}",
     }.get(posterior.attrs["stopped"], length)
-    figures = (
-        f"worst R-hat {convergence.worst_rhat:.3f} (goal {rhat}), least ESS "
-        f"{convergence.least_ess:.0f} (goal {ess}), "
-        f"{counted(np.flatnonzero(idata['sample_stats']['diverging']), 'divergence')}."
-    )
+    figures = convergence.figures(int(idata["sample_stats"]["diverging"].sum()))
     if not (verdicts["verdict"] == "identified").any():
         return f"NOT CONVERGED, as no source is identified: {how}; {figures}"
     if convergence.converged:

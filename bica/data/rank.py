@@ -59,7 +59,7 @@ def find_dependences(
     sd = span * norm / np.sqrt(len(rows))
 
     # Rounding to a grid adds variance step² / 12; twice that leaves room for sampling error.
-    step = _grid_step(X[np.ix_(spread_sample(rows, 4096), channels)])
+    step = grid_step(X[np.ix_(spread_sample(rows, 4096), channels)])
     rounding = np.clip(step / sd / np.sqrt(6), LEAST_ROUNDING, MOST_ROUNDING)
     # A reference taken in float32, whose grid is binary, gives every channel the same error.
     is_binary = (np.frexp(step)[0] == 0.5) & (step < 1)
@@ -82,10 +82,10 @@ def find_dependences(
     return dependences
 
 
-def _grid_step(sample: np.ndarray) -> np.ndarray:
+def grid_step(sample: np.ndarray) -> np.ndarray:
     """The step to which each channel was rounded, or 0 if its values show none."""
     gaps = np.diff(np.sort(sample, axis=0), axis=0)
-    gaps[gaps == 0] = np.inf
+    gaps[~(gaps > 0)] = np.inf
     smallest = gaps.min(axis=0)
     is_grid = np.isfinite(smallest) & ((gaps <= 1.01 * smallest).sum(axis=0) >= 5)
     return np.where(is_grid, smallest, 0.0)

@@ -9,6 +9,7 @@ from bica.arguments import check_count
 from bica.data.limits import MAX_SOURCES, check_shape, require_memory, rows_needed
 from bica.data.rank import Dependence, chunks, find_dependences, spread_sample
 from bica.data.screened import Screened
+from bica.data.sensors import stuck_cells
 from bica.data.spikes import find_spikes
 from bica.data.tables import Table, as_table
 from bica.data.wording import MOST_LISTED, counted, listed
@@ -28,10 +29,11 @@ def screen(
 
     sieve = _Sieve(table)
     sieve.drop_rows(table.bad_rows, "annotated as bad")
+    sieve.blank_stuck()
     sieve.drop_gaps(allow_missing)
     sieve.drop_padding()
     sieve.drop_constants()
-    spikes = find_spikes(table.values, sieve.rows, sieve.channels)
+    spikes = find_spikes(sieve.X, sieve.rows, sieve.channels)
     sieve.drop_rows(spikes, "with a spike, far beyond all other rows in its direction")
     if len(spikes):
         sieve.drop_constants()
@@ -58,7 +60,7 @@ def _check_count(n_components: Any, screened: Screened) -> None:
 
 
 class _Sieve:
-    """The rows and channels still kept, and a record of the rest. The data is never copied."""
+    """The rows and channels still kept, and a record of the rest. The data is seldom copied."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -103,6 +105,19 @@ class _Sieve:
             low = np.fmin(low, np.fmin.reduce(chunk))
             high = np.fmax(high, np.fmax.reduce(chunk))
         return low, high
+
+    def blank_stuck(self) -> None:
+        stuck = stuck_cells(self.X)
+        stuck[self.table.bad_rows] = False
+        for channel in np.flatnonzero(stuck.any(axis=0)):
+            rows = np.flatnonzero(stuck[:, channel])
+            self.notes.append(
+                f"Channel '{self.table.names[channel]}' is stuck at one value in "
+                f"{counted(rows, 'row')}, so it counts as missing there: "
+                f"{_name_rows(self.table.index, rows)}."
+            )
+        if stuck.any():
+            self.X = np.where(stuck, np.nan, self.X)
 
     def drop_gaps(self, allow_missing: bool) -> None:
         if not self.gaps().any():

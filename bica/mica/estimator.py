@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bica import autoregression as ar
 from bica.arguments import check_count
 from bica.base import ICAEstimator
+from bica.data.sensors import unrounded
 from bica.densities.gaussianity import looks_gaussian, shape_gains
 from bica.densities.table import TabulatedDensity
 from bica.mica.fit import MAX_ITER, RESTARTS, ROUGH, Separator
@@ -81,12 +82,12 @@ class MICA(ICAEstimator):
         """Separate X, of shape (rows, channels)."""
         self._check_settings()
         screened = self._screen(X)
-        values, mean = screened.values, screened.values.mean(axis=0)
+        values, mean = unrounded(screened.values)[0], screened.values.mean(axis=0)
         rng = np.random.default_rng(self.random_state)
         count = self.n_components or values.shape[1]
         runs = ar.stretches(screened.rows, screened.epochs)
         ar.check_lags(self.lags, runs)
-        lags = 0 if self.lags == "auto" and ar.is_sorted(values) else self.lags
+        lags = 0 if self.lags == "auto" and ar.is_sorted(screened.values) else self.lags
         separator = Separator(values, count, lags, runs)
         if lags == "auto" and separator.lags:
             separator.choose_lags(separator.solve(rng, 0, tolerance=ROUGH).components)

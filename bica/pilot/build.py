@@ -11,6 +11,7 @@ from bica.data.blocks import block_labels
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
 from bica.data.screening import screen
+from bica.data.wording import listed
 from bica.densities.gaussianity import looks_gaussian
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.graph import ICAModel
@@ -102,7 +103,7 @@ def build_model(
     kept = _passages(block, share) if thin == "auto" else np.arange(0, len(block), stride)
     rows = slice(None) if len(kept) == len(block) else kept  # a slice makes no copy
     table = FittedRows(
-        data.values[rows], data.rows[rows], data.kept_names, block[rows], fitter.completed[rows]
+        fitter.values[rows], data.rows[rows], data.kept_names, block[rows], fitter.completed[rows]
     )
     groups = None if fitter.noise == "none" else fitter.tested_groups(pilot, kept)
     constants, left, dithered = None, None, []
@@ -128,7 +129,7 @@ def build_model(
         gains = fitter.gains(pilot, kept) / (left.typical if left else 1)
         confounded = np.flatnonzero(ar.alike(looks_gaussian(gains)))
     findings = Findings(
-        notes=list(data.notes),
+        notes=[*data.notes, *_rounding_notes(data, fitter.steps)],
         stride=stride,
         inflation=left,
         evidence=choice.evidence,
@@ -137,6 +138,14 @@ def build_model(
         reasons=choice.reasons + [_DITHER_REASON] * bool(dithered),
     )
     return ICAModel(ModelSpec(table, pilot, prior, hyper, mixtures, groups, constants, findings))
+
+
+def _rounding_notes(data: Screened, steps: np.ndarray) -> list[str]:
+    names = [name for name, step in zip(data.kept_names, steps, strict=True) if step]
+    return [
+        f"The values of {listed(names)} are coarsely rounded, so each was fitted at a random place "
+        "in the interval that it stands for. That and the rounding count as noise."
+    ] * bool(names)
 
 
 def row_blocks(data: Screened, count: Any, labels: Any) -> tuple[np.ndarray, list[Any]]:

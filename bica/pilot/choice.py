@@ -46,7 +46,7 @@ def choose_model(
     """`keep_noise` is for a user whose settings speak of the noise, though its kind is "auto"."""
     noise, n, reasons = fitter.noise, len(fitter.scale), []
     check_choice("noise", noise, NOISES)
-    if lags == "auto" and ar.is_sorted(fitter.values):
+    if lags == "auto" and ar.is_sorted(fitter.data.values):
         lags = 0
         reasons.append("The rows are sorted by their values, so their order is not that of time.")
     remembered = 0

@@ -8,6 +8,7 @@ from bica import autoregression as ar
 from bica.blockica import fit_blocks
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
+from bica.data.sensors import unrounded
 from bica.densities.gaussianity import shape_gains
 from bica.densities.table import TabulatedDensity
 from bica.gaps.across_rows import draw_completion
@@ -36,7 +37,8 @@ class PilotFitter:
         self, data: Screened, block: np.ndarray, noise: str, rng: np.random.Generator
     ) -> None:
         self.block, self.noise, self.rng = block, noise, rng
-        self.values, self.referenced = data.values, data.referenced
+        self.values, self.steps = unrounded(data.values)
+        self.data, self.referenced = data, data.referenced
         self.runs = ar.stretches(data.rows, data.epochs, block)
         self.missing = np.isnan(self.values).sum(axis=1)
         self.completed, self.centre, self.covariance = gaussian_completion(self.values)

@@ -4,7 +4,6 @@ The sources of a row are linear in that row alone. Imputations and scores also u
 docs/memory.md has the methods. The interface is that of `noisy.NoisyPosterior`.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from bica.gaps.within_rows import Gaps
 from bica.model.spec import ExactConstants, ModelSpec
 from bica.posterior.blocks import MIXTURE, GivenRows
 from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
-from bica.posterior.sources import evenly_spaced, marked
+from bica.posterior.sources import Weights, evenly_spaced
 
 # Each as few as leave its Monte Carlo error small beside the width that it estimates.
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
@@ -64,9 +63,8 @@ class ExactPosterior:
     def source_interval(self, rows: GivenRows, prob: float) -> np.ndarray:
         return self._band(rows, lambda A: np.eye(len(A)), prob)[1:]
 
-    def removed_band(self, rows: GivenRows, exclude: Sequence[int], prob: float) -> np.ndarray:
-        excluded = marked(exclude, len(self.unshrinking))[:, None]
-        return rows.values + self._band(rows, lambda A: -A * excluded, prob)
+    def combined(self, rows: GivenRows, weights: Weights, prob: float) -> np.ndarray:
+        return self._band(rows, weights, prob)
 
     def impute(self, rows: GivenRows, prob: float) -> np.ndarray:
         check_probability("prob", prob)
@@ -173,9 +171,7 @@ class ExactPosterior:
         table[gaps.rows] = gaps.filled(table[gaps.rows], cells)
         return table, gaps, spread
 
-    def _band(
-        self, rows: GivenRows, weights: Callable[[np.ndarray], np.ndarray], prob: float | None
-    ) -> np.ndarray:
+    def _band(self, rows: GivenRows, weights: Weights, prob: float | None) -> np.ndarray:
         """The estimate of the sources times `weights(A)`, and given `prob` its two bounds."""
 
         def linear(draw: Draw) -> np.ndarray:

@@ -21,6 +21,8 @@ from bica.posterior.noisy.quantiles import mixture_intervals
 LINEAR_DRAWS = 200  # they give an sd to 5%
 CHUNK_CELLS = 2**21  # bounds the working memory of each thread
 
+# From A, with any leading axes, to the weights (source, target) of combinations of the sources.
+Weights = Callable[[np.ndarray], np.ndarray]
 # From draws to the weights (source, target), offset and noise variance of linear combinations.
 Targets = Callable[[Draws], tuple[np.ndarray, np.ndarray | float, np.ndarray | float]]
 
@@ -78,9 +80,16 @@ def removed_band(
         The noise stays in the signal, and missing cells stay missing.
     """
     excluded = marked(exclude, posterior.sizes["source"])[:, None]
-    summary = _summarise(posterior, X, lambda d: (-d.mixing * excluded, 0.0, 0.0), prob, n_jobs)
+    summary = combined(posterior, X, lambda A: -A * excluded, prob, n_jobs=n_jobs)
     summary += np.asarray(X, dtype=float)
     return summary[0], summary[1], summary[2]
+
+
+def combined(
+    posterior: xr.Dataset, X: ArrayLike, weights: Weights, prob: float, *, n_jobs: int | None = None
+) -> np.ndarray:
+    """The mean and the two bounds, stacked, of the sources times `weights(A)`."""
+    return _summarise(posterior, X, lambda draws: (weights(draws.mixing), 0.0, 0.0), prob, n_jobs)
 
 
 def log_likelihood(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bica.data.wording import counted
 from bica.model.spec import ModelSpec
 from bica.trust.verdicts import Doubts, source_doubts
 
@@ -73,6 +74,14 @@ class Convergence:
     @property
     def converged(self) -> bool:
         return self.shortfall <= 1 and self.divergent_share <= _MOST_DIVERGENT
+
+    def figures(self, divergences: int) -> str:
+        """Rounded away from their goals, so that a miss never reads as if it were met."""
+        rhat, ess = np.ceil(1000 * self.worst_rhat) / 1000, np.floor(self.least_ess)
+        return (
+            f"worst R-hat {rhat:.3f} (goal {self.goals[0]}), least ESS {ess:.0f} "
+            f"(goal {self.goals[1]}), {counted(range(divergences), 'divergence')}."
+        )
 
     def reach(self, draws: int, budget: int) -> float:
         """The greatest shortfall that the rest of the budget might still make up. A greater one

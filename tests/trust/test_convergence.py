@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import arviz as az
@@ -30,3 +31,9 @@ def test_a_quantity_that_never_moves_has_not_converged():
     draws["sigma"][:] = 0.5
     found = assess(draws, np.zeros((2, 40)), SPEC)
     assert (found.worst_rhat, found.least_ess, found.converged) == (np.inf, 1, False)
+
+
+def test_a_near_miss_does_not_read_as_the_goal():
+    found = assess(posterior(), np.zeros((2, 40)), SPEC)
+    missed = replace(found, rhat=0 * found.rhat + 1.0102, ess=0 * found.ess + 399.8)
+    assert "R-hat 1.011 (goal 1.01), least ESS 399 (goal 400)" in missed.figures(0)

@@ -3,10 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.exceptions import ConvergenceWarning
 from troubles import TROUBLES
 
 import bica
@@ -249,3 +251,26 @@ def test_foetal_heartbeat(real_data):
         correlation = np.correlate(energy, energy, "full")[len(X) - 1 :] / (energy @ energy)
         peaks.append(correlation[109:119].max())  # 22 beats in 2500 rows
     assert max(peaks) > 0.8
+
+
+@pytest.mark.parametrize("noise", ["channel", "none"])
+def test_the_channel_that_a_reference_sets_aside_is_like_its_neighbours(noise):
+    X = bica.simulate(["laplace", "uniform"], channels=16, noise=0.3, random_state=0).X
+    X -= X.mean(axis=1, keepdims=True)
+    fit = bica.BICA(2, noise=noise, draws=100, random_state=0, progressbar=False).fit(X)
+    cleaned, lower, upper = fit.remove(X, [0])
+    np.testing.assert_allclose(cleaned.sum(axis=1), 0, atol=1e-9)
+    # Widths go with a channel's loading, but for the part that its own error adds.
+    width = (upper - lower).mean(axis=0) / (np.abs(fit.mixing_[:, 0]) + 0.5)
+    assert width[-1] < 4 * np.median(width)
+    assert fit.noise_variance_[-1] == pytest.approx(0.3**2, rel=0.4)
+
+
+def test_sample_keeps_its_safeguards_beside_added_variables():
+    X = np.random.default_rng(0).standard_normal((500, 2))
+    with bica.build_model(X, 2, noise="shared", random_state=0) as model:
+        pm.Deterministic("twice", 2 * model["sigma"])
+        with pytest.warns(ConvergenceWarning, match=r"0 \(near-Gaussian\), 1 \(near-Gaussian\)"):
+            posterior = bica.sample(draws=100, random_state=0, progressbar=False)["posterior"]
+    # An angle that is uniform within 45 degrees has a sine whose sd is 0.43.
+    assert posterior["A"].std(("chain", "draw")).max() > 0.3

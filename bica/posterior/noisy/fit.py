@@ -1,6 +1,6 @@
 """What a fit of the noisy model of independent rows says about rows of data, block by block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,8 +38,8 @@ class NoisyPosterior:
     def impute(self, rows: GivenRows, prob: float) -> np.ndarray:
         return self._by_block(sources.impute, rows, prob)
 
-    def removed_band(self, rows: GivenRows, exclude: Sequence[int], prob: float) -> np.ndarray:
-        return self._by_block(sources.removed_band, rows, exclude, prob)
+    def combined(self, rows: GivenRows, weights: sources.Weights, prob: float) -> np.ndarray:
+        return self._by_block(sources.combined, rows, weights, prob)
 
     def log_predictive(self, rows: GivenRows) -> np.ndarray:
         return self._by_block(sources.log_predictive, rows, axis=-1)
