@@ -32,7 +32,6 @@ HYPER = Hyperparameters(
     innovation_scale_sd=0.3,
 )
 LARGE = {
-    "bica.model.spec.ModelSpec.large": True,
     "bica.sampler.noisy.curvature.LARGEST_DENSE": 0,
     "bica.sampler.exact.curvature.LARGEST_DENSE": 0,
 }
@@ -76,6 +75,7 @@ class World:
         self.model, self.order = ICAModel(spec), spec.order
         with_gaps = replace(table, values=np.where(self.missing, np.nan, values))
         self.problem = read_model(ICAModel(replace(spec, rows=with_gaps)))
+        self.problem.large = setting.large
 
     def draws(self, count, seed):
         """Parameters and data, from the PyMC model."""

@@ -108,7 +108,7 @@ def run(
         problem = read_model(model)
         require_memory(problem.memory(chains, threads), "Sampling")
         adaptive = draws is None and tune is None
-        tune = default_tune(problem.spec.large) if tune is None else tune
+        tune = default_tune(problem.large) if tune is None else tune
         runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
         stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)

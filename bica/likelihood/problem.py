@@ -15,6 +15,7 @@ from bica.model.mixing import mixing_prior
 from bica.model.mixtures import centred_exp
 from bica.model.noise import NoisePrior
 from bica.model.sources import Densities
+from bica.model.spec import LARGE
 
 # The variables that may stand in each part of a draw: see `Places`.
 _PARTS = (
@@ -38,6 +39,8 @@ class Problem(ABC):
         self.model, self.spec, self.pilot = model, (spec := model.spec), model.spec.pilot
         self.block, hyper = spec.rows.block.astype(np.int64), spec.hyper
         self.count, self.sources = len(self.block), len(self.pilot.mixing)
+        # For the tuning, each block of rows costs as much as another A.
+        self.large = self.pilot.mixing.size * len(spec.rows.shares) > LARGE
         self.mixtures = Densities(
             knots=spec.mixtures.raw_knots,
             kernel_variances=spec.mixtures.raw_bandwidth**2,

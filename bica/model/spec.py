@@ -18,6 +18,9 @@ from bica.model.settings import Hyperparameters
 
 # A built-in prior's name, or a function of a name and a shape that makes a PyMC distribution.
 Prior = str | Callable[[str, tuple[int, int]], Any]
+# Entries of A. With more, their largest R-hat would pass 1.01 by chance long after the draws
+# suffice, and their posterior is close enough to normal for a short warm-up.
+LARGE = 250
 
 
 @dataclass(frozen=True)
@@ -171,10 +174,7 @@ class ModelSpec:
 
     @property
     def large(self) -> bool:
-        """Whether A has over 250 entries, as it has from 16 sources up. Their largest R-hat would
-        pass 1.01 by chance long after the draws suffice, and their posterior is close enough to
-        normal for a short warm-up. So the goals and the sampler's tuning both depend on this."""
-        return self.pilot.mixing.size > 250
+        return self.pilot.mixing.size > LARGE
 
     @cached_property
     def order(self) -> RowOrder:

@@ -47,7 +47,7 @@ class Chain(ABC):
         self, problem: Any, rng: np.random.Generator, blocks: list[np.ndarray], positive: np.ndarray
     ) -> None:
         self.problem, self.rng, self.blocks, self.positive = problem, rng, blocks, positive
-        self.large = problem.spec.large
+        self.large = problem.large
         steps = np.array([0.2, 0.7])
         self.tuning = Tuning(steps, self.path_length, _MAX_STEPS, 0.0, _KICK, _MAX_STEP_SIZE, 0.0)
         # Few rows allow stiff regions, which a chain can only leave by short steps.

@@ -45,7 +45,7 @@ class ICAStep(BlockedStep):
         if not self.started:
             problem = read_model(self.model)
             self._chain = new_chain(problem, self.rng, int(self.rng.integers(2**31)))
-            list(self._chain.warm_up(default_tune(problem.spec.large)))
+            list(self._chain.warm_up(default_tune(problem.large)))
             self.started = True
         chain = self._chain
         sweep = chain.sweep(1)

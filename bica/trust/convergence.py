@@ -29,7 +29,7 @@ class Convergence:
     ess: xr.Dataset
     doubts: Doubts
     divergent_share: float
-    large: bool  # see `ModelSpec.large`
+    large: bool  # see `model.spec.LARGE`
 
     @property
     def identified(self) -> np.ndarray:
