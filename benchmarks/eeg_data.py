@@ -6,6 +6,7 @@ from pathlib import Path
 
 import mne
 import numpy as np
+import pandas as pd
 
 DATA = Path(os.environ.get("BICA_DATA", "."))
 SUBJECTS, RUNS = range(1, 9), (3, 7)
@@ -79,3 +80,13 @@ def real_sources(seed, count=6, rows=4096):
         source[:] = rng.choice(_notched(subject))[start : start + rows]
     sources = (sources - sources.mean(axis=0)) / sources.std(axis=0)
     return sources, rng.standard_normal((count, count))
+
+
+def odd_and_even(subject):
+    """Two records in the joint principal components: of the 24 stretches of both runs, the odd
+    ones and the even ones. Each is labelled as epochs. Also their rows, and the axes."""
+    runs, axes = two_runs(subject)
+    stretches = np.arange(2 * ROWS).reshape(24, -1)
+    index = pd.MultiIndex.from_product([range(12), range(ROWS // 12)], names=["epoch", "time"])
+    rows = [stretches[first::2].ravel() for first in (0, 1)]
+    return [pd.DataFrame(np.vstack(runs)[at], index) for at in rows], rows, axes

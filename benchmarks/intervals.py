@@ -63,6 +63,8 @@ def one_run(seed, with_amica, max_draws, prior="normal", **recipe):
     result["divergences"] = int(fit.idata_["sample_stats"]["diverging"].sum())
     result["A"] = mixing_covered(fit, data.mixing).ravel()
     result["direction"] = mixing_covered(fit, data.mixing, direction).ravel()
+    result["doubted"] = not fit.identified_.all() or fit.assumptions_["matters"].any()
+    result["verdicts"] = [x for x in fit.verdicts_["verdict"] if x != "identified"]
     result["bounded"] = fit.summary().noise["only_upper_bound"].mean()
     result["thesis"] = not fit.lags_ and fit.noise_ != "none"
     if data.noise:
@@ -93,6 +95,9 @@ def report(name, runs):
     if "sigma" in runs:
         text.append(f"sigma {runs['sigma'].mean():.2f}")
     text.append(f"{runs['thesis'].sum()} with noise and no lags")
+    text.append(
+        f"{runs['doubted'].sum()} lost a verdict or raised an alarm {runs['verdicts'].sum()}"
+    )
     text.append(f"only bounded {runs['bounded'].mean():.2f}")
     errors = runs[runs.columns.intersection(["BICA", "FastICA", "Picard", "AMICA"])]
     text.append("Amari " + " ".join(f"{k} {v:.4f}" for k, v in errors.median().items()))

@@ -23,7 +23,7 @@ GUARD = 0.003
 EXACT = GUARD / 10  # a series whose innovations have less of its variance is exactly predictable
 _NOISE_SEED = 0x6B1CA5EED  # not a small number, or it could repeat a user's simulated innovations
 _SORTED_SHARE = 0.95  # of the steps between rows, if they all go one way
-_STRONG_EVIDENCE = 5.0  # a Bayes factor of 150, which Kass and Raftery (1995) call very strong
+STRONG_EVIDENCE = 5.0  # a Bayes factor of 150, which Kass and Raftery (1995) call very strong
 _LEAST_ROWS_PER_LAG = 8  # in a typical stretch, so that few rows are opening rows
 
 
@@ -229,7 +229,7 @@ def lag_evidence(autocovariance: Floats, rows: int) -> Floats:
 def best_lags(autocovariance: Floats, rows: int) -> int:
     """The number of lags with the most evidence, summed over the sources that gain by them."""
     evidence = lag_evidence(autocovariance, rows).clip(0).sum(axis=0)
-    return int(evidence.argmax()) if evidence.max() > _STRONG_EVIDENCE else 0
+    return int(evidence.argmax()) if evidence.max() > STRONG_EVIDENCE else 0
 
 
 def spectral_distances(autocovariance: Floats, rows: int) -> Floats:
@@ -244,7 +244,7 @@ def spectral_distances(autocovariance: Floats, rows: int) -> Floats:
 def alike(gaussian: np.ndarray, distances: Floats | float = 0.0) -> np.ndarray:
     """Which of the `gaussian` sources have another whose spectrum they are not shown to differ
     from. Nothing tells two such sources apart."""
-    pairs = np.outer(gaussian, gaussian) & (distances < _STRONG_EVIDENCE)
+    pairs = np.outer(gaussian, gaussian) & (distances < STRONG_EVIDENCE)
     return (pairs & ~np.eye(len(pairs), dtype=bool)).any(axis=1)
 
 

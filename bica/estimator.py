@@ -14,15 +14,15 @@ from bica.autoregression import stretches
 from bica.base import ICAEstimator
 from bica.data.screened import Screened
 from bica.data.sensors import stuck_cells
-from bica.data.tables import epoch_numbers
+from bica.data.tables import Table, epoch_numbers
 from bica.data.wording import listed
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.settings import Hyperparameters
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
-from bica.posterior.checks import Checks
+from bica.posterior.checks import Checks, clear_offset
 from bica.posterior.exact import ExactPosterior
-from bica.posterior.labels import channel_units, unshrinking
+from bica.posterior.labels import channel_units, typical_turn, unshrinking
 from bica.posterior.noisy.fit import NoisyPosterior
 from bica.posterior.sources import marked
 from bica.posterior.storage import read_fit, read_spec, write_fit
@@ -45,7 +45,7 @@ class BICA(ICAEstimator):
         Labels for the rows go to `fit`.
     hyperparameters : dict, optional
         Fields of `bica.model.settings.Hyperparameters`.
-    draws, max_draws, tune, chains, n_jobs, random_state, progressbar
+    draws, max_draws, tune, chains, correction, n_jobs, random_state, progressbar
         As in `bica.sample`.
 
     Attributes
@@ -63,11 +63,16 @@ class BICA(ICAEstimator):
     filters_ : ndarray of shape (sources, lags)
         The posterior mean of each source's autoregressive coefficients.
     converged_ : bool
-        At least one source is identified, and the chains met their goals for sigma and for every
-        source that is.
+        At least one source or group is identified, and the chains met their goals for sigma and
+        for every source that is.
     identified_ : ndarray of bool, one for each source
     verdicts_ : pandas.DataFrame
-        Why each source is or is not identified.
+        Why each source is or is not identified, its chance of recurring, and its group.
+    groups_ : pandas.DataFrame
+        Each set of sources that are known only together, and whether its subspace is identified.
+    assumptions_ : pandas.DataFrame
+        For each assumption that could be checked: the size of the departure from it, whether that
+        matters, and for which sources and channels.
     evidence_ : dict
         With `n_components="auto"`, the log evidence of each count tried, against the best.
     block_names_ : list
@@ -104,6 +109,7 @@ class BICA(ICAEstimator):
         max_draws: int | None = None,
         tune: int | None = None,
         chains: int = 4,
+        correction: bool = True,
         n_jobs: int | None = None,
         random_state: Any = None,
         progressbar: bool = True,
@@ -119,6 +125,7 @@ class BICA(ICAEstimator):
         self.max_draws = max_draws
         self.tune = tune
         self.chains = chains
+        self.correction = correction
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.progressbar = progressbar
@@ -141,7 +148,7 @@ class BICA(ICAEstimator):
         options |= self.hyperparameters or {}
         block_of_row, names = row_blocks(screened, self.blocks, blocks)
         model = build_model(screened, self.n_components, random_state=rng, **options)
-        idata, convergence = run(model, counts, self.n_jobs, rng, self.progressbar)
+        idata, convergence = run(model, counts, self.correction, self.n_jobs, rng, self.progressbar)
         self._set_posterior(screened, model.spec, idata, convergence)
         self._model: Any = model
         self._row_blocks, self.block_names_ = block_of_row, names
@@ -153,7 +160,7 @@ class BICA(ICAEstimator):
         self.data_, self.spec_, self.idata_, self.convergence_ = screened, spec, idata, convergence
         self._checks: Checks | None = None
         posterior, self.identified_ = self.posterior_, convergence.identified
-        self.converged_ = bool(convergence.converged and self.identified_.any())
+        self.converged_ = bool(convergence.converged and convergence.informative)
         self.evidence_, self.lags_, self.noise_ = spec.findings.evidence, spec.lags, "none"
         self.filters_ = np.zeros((len(self.identified_), 0))
         if spec.lags:
@@ -163,13 +170,20 @@ class BICA(ICAEstimator):
             self.noise_ = "channel" if own else "shared"
 
         draws, mean = posterior["A"].to_numpy(), posterior["mean"].to_numpy().mean(axis=(0, 1))
-        self._unshrinking = unshrinking(draws, channel_units(posterior), ~self.identified_)
+        units, gaussian = channel_units(posterior), spec.findings.near_gaussian
+        scaling = unshrinking(draws, units, ~self.identified_)
+        turn = typical_turn(draws, scaling @ draws.mean(axis=(0, 1)), units, gaussian)
+        self._unshrinking = turn @ scaling
         A, unmixing, noise = self._rows_posterior.point_estimate()
         self._set_solution(screened, A.T, unmixing, mean)
         self.noise_variance_ = _noise_variances(screened, unmixing.T @ A, noise)
         power = (draws**2).mean(axis=(0, 1))
         shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
         self.verdicts_ = self.convergence_.table(shares)
+        self.groups_, self.assumptions_ = (
+            convergence.verdicts.groups,
+            convergence.verdicts.assumptions,
+        )
 
     @property
     def model_(self) -> Any:
@@ -211,14 +225,28 @@ class BICA(ICAEstimator):
         state = dict(super().__getstate__())
         return state | {"_model": None, "_checks": None} if "_model" in state else state
 
-    def _given(self, X: Any, blocks: Any) -> GivenRows:
-        """The fitted channels of X. Rows that were set aside, or are marked bad, stand alone."""
+    def _is_fitted_table(self, values: np.ndarray) -> bool:
+        same_length, fitted = len(values) == len(self.index_), self.data_.values
+        return same_length and np.array_equal(values[self.kept_rows_], fitted, equal_nan=True)
+
+    def _live_table(self, X: Any) -> Table:
+        """X, with the cells of a stuck sensor missing, unless they were fitted as they are."""
         table = self._new_table(X)
+        if self._is_fitted_table(table.values[:, self.kept_channels_]):
+            return table
+        stuck = stuck_cells(table.values) & np.isin(range(self.n_features_in_), self.kept_channels_)
+        stuck[table.bad_rows] = False
+        return (
+            replace(table, values=np.where(stuck, np.nan, table.values)) if stuck.any() else table
+        )
+
+    def _given(self, X: Any, blocks: Any) -> GivenRows:
+        return self._rows_of(self._live_table(X), blocks)
+
+    def _rows_of(self, table: Table, blocks: Any) -> GivenRows:
+        """The fitted channels. Rows that were set aside, or are marked bad, stand alone."""
         values = table.values[:, self.kept_channels_]
-        if own := len(values) == len(self.index_):
-            live = np.where(stuck_cells(table.values)[:, self.kept_channels_], np.nan, values)
-            if own := np.array_equal(live[self.kept_rows_], self.data_.values, equal_nan=True):
-                values = live
+        own = self._is_fitted_table(values)
         block, rows = self._block_numbers(len(values), blocks), np.arange(len(values))
         bad = np.isin(rows, table.bad_rows)
         if own:
@@ -286,8 +314,8 @@ class BICA(ICAEstimator):
         return lower, upper
 
     def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
-        given = self._new_table(X).values
-        bands = self._rows_posterior.impute(self._given(X, blocks), prob)
+        given = (live := self._live_table(X)).values
+        bands = self._rows_posterior.impute(self._rows_of(live, blocks), prob)
         tables = self._expanded(bands)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
@@ -295,11 +323,27 @@ class BICA(ICAEstimator):
     def remove(
         self, X: Any, exclude: list[int], prob: float = 0.9, *, blocks: Any = None
     ) -> tuple[Any, Any, Any]:
-        """X less the sources numbered in `exclude`, then the lower and upper credible band."""
-        given, expansion = self._new_table(X).values, self.data_.expansion
-        excluded, rows = marked(exclude, self.n_components_)[:, None], self._given(X, blocks)
-        change = self._rows_posterior.combined(rows, lambda A: -(A * excluded) @ expansion, prob)
-        cleaned, lower, upper = (self._labelled_like(X, given + part) for part in change)
+        """X less the sources numbered in `exclude`, then the lower and upper credible band.
+
+        A group's numbers are in `groups_`. If the rows have an offset that the fit never saw, it
+        may belong to the sources or not, and the band allows for both.
+        """
+        table, excluded = self._live_table(X), marked(exclude, self.n_components_)[:, None]
+        rows, mean = self._rows_of(table, blocks), self.mean_[self.kept_channels_]
+
+        def change(rows: GivenRows) -> np.ndarray:
+            expansion = self.data_.expansion
+            return self._rows_posterior.combined(rows, lambda A: -(A * excluded) @ expansion, prob)
+
+        centre, lower, upper = change(rows)
+        if (
+            offset := clear_offset(rows.values - mean, self.components_[:, self.kept_channels_])
+        ).any():
+            _, other_lower, other_upper = change(rows._replace(values=rows.values - offset))
+            lower, upper = np.minimum(lower, other_lower), np.maximum(upper, other_upper)
+        cleaned, lower, upper = (
+            self._labelled_like(X, table.values + x) for x in (centre, lower, upper)
+        )
         return cleaned, lower, upper
 
     def _expanded(self, band: np.ndarray) -> list[np.ndarray]:

@@ -65,6 +65,12 @@ def matching_order(gain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order, np.where(gain[order, places] < 0, -1, 1)
 
 
+def correlations(first: np.ndarray, second: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Between the sources that two unmixings, each (source, channel), give on the same rows."""
+    sd, other_sd = (np.sqrt((x @ covariance * x).sum(axis=1)) for x in (first, second))
+    return first @ covariance @ second.T / np.outer(sd, other_sd)
+
+
 def _skewness(source: np.ndarray) -> tuple[float, float]:
     """The sample skewness, and its standard error from the influence function."""
     z = (source - source.mean()) / source.std()

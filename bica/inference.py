@@ -24,8 +24,11 @@ from bica.posterior.storage import findings_text
 from bica.sampler.adaptation import MOST_RETUNES, default_tune
 from bica.sampler.hmc import STATISTICS
 from bica.sampler.run import Runner, read_model
+from bica.trust.assumptions import departure_sentences
 from bica.trust.convergence import Convergence, assess
-from bica.trust.verdicts import source_doubts
+from bica.trust.verdicts import judge
+
+_LEAST_CENTRING_DRAWS = 10  # in each chain, even where no warm-up is asked for
 
 
 def sample(
@@ -35,6 +38,7 @@ def sample(
     max_draws: int | None = None,
     tune: int | None = None,
     chains: int = 4,
+    correction: bool = True,
     n_jobs: int | None = None,
     random_state: Any = None,
     progressbar: bool = True,
@@ -60,6 +64,9 @@ def sample(
         Warm-up sweeps in each chain. If this and `draws` are left out, chains that go on to
         reject or diverge often are tuned again, and their draws until then are dropped.
     chains : int
+    correction : bool
+        Widen the likelihood where dependence that the model leaves would make the intervals too
+        narrow. False gives the model's plain posterior.
     n_jobs : int, optional
         Threads, as in joblib; by default one for each core. It has no effect on the draws.
     random_state : int or numpy.random.Generator, optional
@@ -73,11 +80,14 @@ def sample(
         "interrupted".
     """
     counts = {"draws": draws, "max_draws": max_draws, "tune": tune, "chains": chains}
-    idata, convergence = run(pm.modelcontext(model), counts, n_jobs, random_state, progressbar)
-    verdicts = enumerate(convergence.doubts.verdict)
+    idata, convergence = run(
+        pm.modelcontext(model), counts, correction, n_jobs, random_state, progressbar
+    )
+    verdicts = enumerate(convergence.verdict)
     if doubted := [f"{j} ({verdict})" for j, verdict in verdicts if verdict != "identified"]:
         message = f"The data do not identify these sources: {listed(doubted, '{}')}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        causes = departure_sentences(convergence.verdicts.assumptions)
+        warnings.warn(" ".join([message, *causes]), ConvergenceWarning, stacklevel=2)
     return idata
 
 
@@ -89,6 +99,7 @@ def check_counts(**counts: Any) -> None:
 def run(
     model: pm.Model,
     counts: dict[str, Any],
+    correction: bool,
     n_jobs: int | None,
     random_state: Any,
     progressbar: bool,
@@ -111,18 +122,21 @@ def run(
         tune = default_tune(problem.large) if tune is None else tune
         runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
+        if corrected := correction and problem.spec.findings.inflation:
+            runner.widen(corrected, max(tune, _LEAST_CENTRING_DRAWS))
         stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)
         groups = draw_groups(problem, *runner.results())
 
     posterior, diverging = groups["posterior"], groups["sample_stats"]["diverging"].to_numpy()
     convergence = convergence or assess(posterior, diverging, problem.spec)
-    unsettled = np.flatnonzero(convergence.doubts.verdict == "slow to converge").tolist()
+    unsettled = np.flatnonzero(convergence.verdict == "slow to converge").tolist()
     posterior.attrs = {
         "inference_library": "bica",
         "inference_library_version": version("bica"),
         "sampling_time": time.perf_counter() - start,
         "tuning_steps": runner.tuned,
         "stopped": stopped,
+        "corrected": int(bool(corrected)),
         "findings": findings_text(problem.spec.findings, unsettled),
     }
     if not convergence.converged:
@@ -170,8 +184,7 @@ def _draw(
             reach = np.inf if max_draws else convergence.reach(count, budget)
             shortfall, slow = convergence.within(reach)
             if shortfall <= 1:
-                doubts = source_doubts(judged, problem.spec.findings, slow)
-                return "converged", replace(convergence, doubts=doubts)
+                return "converged", replace(convergence, verdicts=judge(judged, problem.spec, slow))
             if count >= budget or shortfall > reach:
                 return "budget" if count >= budget else "stalled", convergence
             least = 1.6 if convergence.large else 1.2  # judging many entries costs seconds

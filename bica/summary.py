@@ -12,10 +12,12 @@ from bica.arguments import check_probability
 from bica.data.wording import counted, listed
 from bica.model.spec import ModelSpec
 from bica.posterior.checks import Checks
+from bica.trust.assumptions import departure_sentences
 from bica.trust.convergence import Convergence
 
 # An interval for sigma whose lower end is below this share of its upper end is only a bound.
 _BOUND_RATIO = 0.25
+_SOURCES_TITLE = "Sources (angle: degrees by which it may be off; recurrence: in a new record)"
 _MOST_PRINTED = 64  # entries of A
 
 
@@ -26,7 +28,7 @@ class Summary:
     Attributes
     ----------
     verdict : list of str
-        Convergence, identification, noise and the model that was chosen, in sentences.
+        Convergence, identification, failed assumptions, noise and the model, in sentences.
     notes : list of str
         What was set aside, thinned or counted, and what the predictive checks found.
     sources, mixing, noise : pandas.DataFrame
@@ -45,24 +47,22 @@ class Summary:
     def __repr__(self) -> str:
         formats = {
             "angle": "{:.1f}",
+            "recurrence": "{:.2f}",
             "variance_share": "{:.1%}",
             "r_hat": "{:.3f}",
             "ess": "{:.0f}",
         }
         formatters: dict[str, Any] = {name: text.format for name, text in formats.items()}
-        formatters["confounded_with"] = lambda others: (
-            f"{len(others)} others" if len(others) > 4 else listed(others, "{}")
-        )
 
         def table(title: str, frame: pd.DataFrame) -> str:
             text = frame.reset_index().to_string(
-                index=False, formatters=formatters, float_format="{:.4g}".format
+                index=False, na_rep="-", formatters=formatters, float_format="{:.4g}".format
             )
             return f"{title}\n{text}"
 
         parts = [
             "\n".join(textwrap.fill(sentence, 100) for sentence in self.verdict),
-            table("Sources (angle: degrees within which 90% of draws lie)", self.sources),
+            table(_SOURCES_TITLE, self.sources.drop(columns="confounded_with")),
             table(f"Noise sd, with {self.prob:.0%} intervals", self.noise) * bool(len(self.noise)),
             table(f"Mixing matrix A, with {self.prob:.0%} intervals", self.mixing)
             if len(self.mixing) <= _MOST_PRINTED
@@ -98,11 +98,19 @@ def summarise(
         f"{counted(verdicts, 'source')} in {counted(posterior['channel'], 'channel')}, "
         f"from {f'{fitted:,} of the ' * (fitted < rows)}{rows:,} rows.",
         _convergence_sentence(idata, convergence, verdicts),
-        _identification_sentence(verdicts),
+        " ".join(
+            [_identification_sentence(verdicts), *_group_sentences(convergence.verdicts.groups)]
+        ),
+        *departure_sentences(convergence.verdicts.assumptions),
         _noise_sentence(noise, prob),
         " ".join([_memory_sentence(spec.lags), *spec.findings.reasons]),
     ]
-    notes = [*spec.findings.notes, *_model_notes(spec), *_check_notes(checks)]
+    notes = [
+        *spec.findings.notes,
+        *_misfit_notes(spec, posterior, convergence),
+        *_model_notes(spec),
+        *_check_notes(checks),
+    ]
     return Summary(verdict, notes, verdicts, mixing, noise, prob)
 
 
@@ -129,7 +137,7 @@ def _convergence_sentence(
         "interrupted": f"interrupted at {length}",
     }.get(posterior.attrs["stopped"], length)
     figures = convergence.figures(int(idata["sample_stats"]["diverging"].sum()))
-    if not (verdicts["verdict"] == "identified").any():
+    if not convergence.informative:
         return f"NOT CONVERGED, as no source is identified: {how}; {figures}"
     if convergence.converged:
         return f"Converged: {how}; {figures}"
@@ -148,6 +156,11 @@ def _identification_sentence(verdicts: pd.DataFrame) -> str:
     good = causes.pop("identified", [])
     doubts = "; ".join(f"{listed(sources, '{}')} ({cause})" for cause, sources in causes.items())
     return f"Identified: {listed(good, '{}') if len(good) else 'none'}. Not identified: {doubts}."
+
+
+def _group_sentences(groups: pd.DataFrame) -> list[str]:
+    known = [f"({listed(sources, '{}')})" for sources in groups.query("identified")["sources"]]
+    return [f"Known only as a group: {', '.join(known)}."] * bool(known)
 
 
 def _memory_sentence(lags: int) -> str:
@@ -173,17 +186,32 @@ def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
     return f"The noise sd is {mean:.3g} ({prob:.0%} interval {lower:.3g} to {upper:.3g})."
 
 
+def _misfit_notes(spec: ModelSpec, posterior: xr.Dataset, convergence: Convergence) -> list[str]:
+    notes = []
+    if inflation := spec.findings.inflation:
+        factor, cause = f"{inflation.typical**0.5:.2f}", "serial dependence or other misfit"
+        notes.append(
+            f"The posterior was corrected for {cause} that the model leaves. That widens the "
+            f"intervals for A, typically by a factor of {factor}."
+            if posterior.attrs["corrected"]
+            else f"This is the model's plain posterior. Because of {cause}, its intervals for A "
+            f"are too narrow, typically by a factor of {factor}."
+        )
+    if widened := np.flatnonzero(convergence.identified & convergence.verdicts.strained).tolist():
+        notes.append(
+            "Smaller departures from the model, which `assumptions_` lists, may move these "
+            f"identified sources beyond their intervals: {listed(widened, '{}')}. Their `angle` "
+            "allows for that."
+        )
+    return notes
+
+
 def _model_notes(spec: ModelSpec) -> list[str]:
     notes, findings = [], spec.findings
     if findings.stride > 1:
         notes.append(
             f"One row in every {findings.stride} was fitted. Sources are still computed for "
             "every row."
-        )
-    if findings.inflation:
-        notes.append(
-            "To allow for serial dependence or other misfit that the model leaves, the draws of A "
-            f"were widened, typically by a factor of {findings.inflation.typical**0.5:.2f}."
         )
     if missing := np.isnan(spec.rows.values).mean():
         notes.append(f"{missing:.1%} of the fitted cells are missing.")

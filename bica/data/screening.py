@@ -77,7 +77,7 @@ class _Sieve:
     def drop_rows(self, rows: np.ndarray, why: str, advice: str = "") -> None:
         if not len(rows):
             return
-        where = _name_rows(self.table.index, rows)
+        where = name_rows(self.table.index, rows)
         self.notes.append(f"Set aside {counted(rows, 'row')} {why}: {where}.{advice}")
         self.rows = np.setdiff1d(self.rows, rows, assume_unique=True)
         if len(self.rows) < rows_needed(len(self.channels)):
@@ -114,7 +114,7 @@ class _Sieve:
             self.notes.append(
                 f"Channel '{self.table.names[channel]}' is stuck at one value in "
                 f"{counted(rows, 'row')}, so it counts as missing there: "
-                f"{_name_rows(self.table.index, rows)}."
+                f"{name_rows(self.table.index, rows)}."
             )
         if stuck.any():
             self.X = np.where(stuck, np.nan, self.X)
@@ -232,7 +232,7 @@ def _varies(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return high - low > 16 * np.spacing(np.abs(high))
 
 
-def _name_rows(index: pd.Index, rows: np.ndarray) -> str:
+def name_rows(index: pd.Index, rows: np.ndarray) -> str:
     """Give the labels of the first few runs of consecutive rows."""
     runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1)[:MOST_LISTED] + 1)
     spans = []

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bica.likelihood.widening import Widening, pull_slopes_inwards, widen
 from bica.matrices import Floats, Integers, kernel
 from bica.model.blocks import BlockPrior, block_log_prior
 from bica.model.frame import normal_term
@@ -51,6 +52,7 @@ class Priors(NamedTuple):
     blocks: BlockPrior
     used: Integers  # the entries of a draw that the added terms depend on
     added: Floats
+    widening: Widening
 
 
 class PriorFunctions(NamedTuple):
@@ -85,12 +87,13 @@ def log_prior(
     for i, logged in enumerate(priors.logged):
         draw[filled + i] = math.exp(hyper[i]) if logged else hyper[i]
 
-    m = at.mean // n
+    m, widened = at.mean // n, len(priors.widening.centre) > 0
+    value = widen(priors.widening, draw) if widened else 0.0
     B, d_B = np.empty((m, n)), slopes[: at.mean].reshape(m, n)
     for j in range(m):
         for i in range(n):
             B[j, i] = draw[j * n + i] / priors.unit[i]
-    value = functions.mixing(B, draw[at.own : at.added], priors.mixing, d_B, slopes[at.own :])
+    value += functions.mixing(B, draw[at.own : at.added], priors.mixing, d_B, slopes[at.own :])
     for j in range(m):
         for i in range(n):
             d_B[j, i] /= priors.unit[i]
@@ -116,4 +119,6 @@ def log_prior(
         if logged:
             value += hyper[i]
             slopes[filled + i] = slopes[filled + i] * draw[filled + i] + 1
+    if widened:
+        pull_slopes_inwards(priors.widening, draw, slopes)
     return value, slopes, draw

@@ -8,6 +8,7 @@ import numpy as np
 from bica.compiling import function_pointer
 from bica.likelihood.added import compile_added
 from bica.likelihood.prior import Places, PriorFunctions, Priors
+from bica.likelihood.widening import NO_WIDENING
 from bica.model.blocks import BlockPrior
 from bica.model.graph import ICAModel
 from bica.model.memory import MemoryPrior
@@ -70,12 +71,15 @@ class Problem(ABC):
             mixing=mixing.constants,
             centre=self.pilot.centre,
             scale=self.pilot.scale,
-            noise=NoisePrior(spec.noise_unit, *map(float, hyper.noise_variance or ())),
+            noise=NoisePrior(
+                spec.noise_unit, spec.pooling_floor, *map(float, hyper.noise_variance or ())
+            ),
             smoothing_shape=float(hyper.smoothing_shape),
             memory=MemoryPrior(filter_sd, float(hyper.innovation_scale_sd)),
             blocks=BlockPrior(*map(float, (hyper.block_tilt_sd, *hyper.block_variance))),
             used=np.hstack([*used, places.added + np.arange(len(added.start))]).astype(np.int64),
             added=added.constants,
+            widening=NO_WIDENING,
         )
         kernel = function_pointer(
             mixing.kernel, mixing.B, *2 * [mixing.unit], mixing.B, mixing.unit

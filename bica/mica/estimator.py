@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bica import autoregression as ar
 from bica.arguments import check_count
 from bica.base import ICAEstimator
-from bica.data.sensors import unrounded
+from bica.data.sensors import read_gauges, restored
 from bica.densities.gaussianity import looks_gaussian, shape_gains
 from bica.densities.table import TabulatedDensity
 from bica.mica.fit import MAX_ITER, RESTARTS, ROUGH, Separator
@@ -82,7 +82,10 @@ class MICA(ICAEstimator):
         """Separate X, of shape (rows, channels)."""
         self._check_settings()
         screened = self._screen(X)
-        values, mean = unrounded(screened.values)[0], screened.values.mean(axis=0)
+        gauges = read_gauges(screened.values)
+        self.notes_ += gauges.notes(screened.kept_names)
+        values = restored(screened.values, gauges)
+        mean = np.where(gauges.clipped(screened.values), values, screened.values).mean(axis=0)
         rng = np.random.default_rng(self.random_state)
         count = self.n_components or values.shape[1]
         runs = ar.stretches(screened.rows, screened.epochs)

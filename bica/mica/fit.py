@@ -1,5 +1,6 @@
 """From data to a MICA solution: whiten, search for a start, climb, and fix the labels."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +70,7 @@ class Separator:
         """Keep the lags that those sources need. Their mixtures need more than they do."""
         autocovariance = ar.autocovariances(self.covariances, components @ self.dewhitener)
         self.lags = ar.best_lags(autocovariance, self.white.shape[1])
+        vars(self).pop("_series", None)
 
     def solve(
         self,
@@ -80,21 +82,30 @@ class Separator:
         tolerance: float = 0.0,
     ) -> Solution:
         """The best of a search and its restarts. Unless `independent`, the first start is fixed."""
-        m, lags = len(self.white), self.lags
+        m = len(self.white)
         first = random_rotation(m, rng) if independent else np.eye(m)
+        if not self.lags:
+            return self.climb([find_start(self.white, first, rng, restarts)], max_iter, tolerance)
+        firsts = [first, *(random_rotation(m, rng) for _ in range(restarts))]
+        starts = [_start_with_memory(self._series, rotation, rng) for rotation in firsts]
+        return self.climb(starts, max_iter, tolerance)
+
+    @cached_property
+    def _series(self) -> WhiteSeries:
+        white, lags = self.white, self.lags
         spans, covariances = ar.spans_of(self.runs, lags), self.covariances[: lags + 1]
-        if lags:
-            white = self.white
-            if (exact := ar.predictable_directions(white, covariances, spans)).size:
-                white = white + exact @ ar.guard_noise(exact.shape[1], white.shape[1])
-                covariances = ar.lagged_covariances(white, self.runs, lags)
-            series = WhiteSeries(white.astype(np.float32), spans, covariances)
-            firsts = [first, *(random_rotation(m, rng) for _ in range(restarts))]
-            starts = [_start_with_memory(series, rotation, rng) for rotation in firsts]
-        else:
-            series = WhiteSeries(self.white, spans, covariances)
-            starts = [find_start(self.white, first, rng, restarts)]
-        climbs = [maximise_likelihood(series, start, max_iter, tolerance) for start in starts]
+        if lags and (exact := ar.predictable_directions(white, covariances, spans)).size:
+            white = white + exact @ ar.guard_noise(exact.shape[1], white.shape[1])
+            covariances = ar.lagged_covariances(white, self.runs, lags)
+        return WhiteSeries(white.astype(np.float32) if lags else white, spans, covariances)
+
+    def climb(
+        self, starts: list[np.ndarray], max_iter: int = PILOT_ITER, tolerance: float = 0.0
+    ) -> Solution:
+        """The best optimum above those unmixings of the white series."""
+        starts = [start / np.linalg.norm(start, axis=1, keepdims=True) for start in starts]
+        climbs = [maximise_likelihood(self._series, x, max_iter, tolerance) for x in starts]
+        spans = self._series.spans
         if len(climbs) > 1:
             climbs.sort(key=lambda climb: cost(climb[0].sources, climb[0].filters, spans))
         point, steps, converged = climbs[0]

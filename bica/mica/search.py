@@ -80,6 +80,19 @@ def _turn_pairs(rotation: np.ndarray, sources: np.ndarray) -> float:
     return entropies.sum()
 
 
+def best_turn(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """The angle, up to 45 degrees, by which a pair of unit-variance series, once uncorrelated,
+    would be turned to be least Gaussian. Also the log-likelihood that this gains in each row."""
+    total, difference = (x / x.std() / 2**0.5 for x in (first + second, first - second))
+    first, second = total + difference, total - difference
+    scanned = spread_sample(np.arange(len(first)), _SCAN_ROWS)
+    angle = _best_angle(first[scanned], second[scanned])
+    before, after = (
+        _entropy(first, second, x) + _entropy(first, second, x + np.pi / 2) for x in (0.0, angle)
+    )
+    return min(angle, np.pi / 2 - angle), before - after
+
+
 @cached_kernel
 def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
     best, least = 0.0, np.inf

@@ -66,7 +66,7 @@ class ICAModel(pm.Model):
         raw = raw_mixtures(spec, {v.name: x for v, x in self.rvs_to_initial_values.items()})
         sources = (pilot.sources(spec.rows.completed) - raw.location) / raw.spread
         S = pm.NormalMixture("S", *mixture, dims=("row", "source"), initval=sources)
-        observe(spec.rows.values, self["mean"] + S @ self["A"], self["sigma"])
+        observe(spec.rows, self["mean"] + S @ self["A"], self["sigma"])
         if spec.hyper.standardize:
             tie_knots(spec, raw_mixtures(spec, self.named_vars))
             mean = pilot.centre + raw.location @ pilot.mixing
@@ -83,7 +83,7 @@ class ICAModel(pm.Model):
             observe_exactly(spec, constants, self["A"], law)
         else:
             S = add_series(spec.order, law, pilot.sources(spec.rows.completed))
-            observe(spec.rows.values, pilot.centre + S @ self["A"], self["sigma"])
+            observe(spec.rows, pilot.centre + S @ self["A"], self["sigma"])
         self._set_starts(A=pilot.mixing, mean=pilot.centre)
 
     def _set_starts(self, **values: Any) -> None:

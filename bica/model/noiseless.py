@@ -1,4 +1,4 @@
-"""The density of the rows when there is no noise. Missing cells are the variable `gaps`."""
+"""The density of the rows without noise. Missing and clipped cells are `gaps`."""
 
 from functools import partial
 from typing import Any
@@ -16,17 +16,23 @@ from bica.model.spec import ExactConstants, ModelSpec
 def observe_exactly(spec: ModelSpec, constants: ExactConstants, A: Any, law: Any) -> None:
     values, pilot, order, m = spec.rows.values, spec.pilot, spec.order, len(spec.pilot.mixing)
     seen, to_white, root = ~np.isnan(values), constants.to_white, constants.leftover_root
-    centre, scale = (np.broadcast_to(x, seen.shape)[~seen] for x in (pilot.centre, pilot.scale))
-    gaps, observed, shape = pt.zeros(0), values, "(t,n)"
-    if not seen.all():
-        gaps = pm.Normal("gaps", centre, scale, initval=spec.rows.completed[~seen])
-        observed, shape = values[seen], "(c)"
+    latent, (lower, upper), gauges = spec.rows.latent, spec.rows.bounds(), spec.rows.gauges
+    centre, scale = (np.broadcast_to(x, seen.shape)[latent] for x in (pilot.centre, pilot.scale))
+    gaps, (observed, shape) = (
+        pt.zeros(0),
+        (values, "(t,n)") if seen.all() else (values[seen], "(c)"),
+    )
+    if latent.any():
+        gaps = pm.Normal(
+            "gaps", centre, scale, initval=spec.rows.completed[latent].clip(lower, upper)
+        )
 
     def logp(X: Any, *given: Any) -> Any:
         A, gaps, total = given[5], given[6], 0.0
-        if not seen.all():  # the joint density of the rows, less the stand-in prior of `gaps`
-            X = pt.zeros(seen.shape)[np.nonzero(seen)].set(X)[np.nonzero(~seen)].set(gaps)
+        if latent.any():  # the joint density of the rows, less the stand-in prior of `gaps`
+            X = pt.zeros(seen.shape)[np.nonzero(seen)].set(X.ravel())[np.nonzero(latent)].set(gaps)
             total = -pm.logp(pm.Normal.dist(centre, scale), gaps).sum()
+            total += pt.switch(((gaps < lower) | (gaps > upper)).any(), -np.inf, 0)
         white, mixing = (X - pilot.centre) @ to_white.T, A @ to_white[:m].T
         total += memory.series_logp(order, white[:, :m] @ linalg.inv(mixing), *given[:5])
         volume = np.linalg.slogdet(to_white).logabsdet - pt.log(pt.abs(linalg.det(mixing)))
@@ -39,6 +45,7 @@ def observe_exactly(spec: ModelSpec, constants: ExactConstants, A: Any, law: Any
         leftover[order.opening] /= constants.opening_weight**0.5
         leftover = order.run_filter(leftover, np.tile(constants.leftover_filter, (len(root), 1)))
         X = pilot.centre + np.hstack([explained, leftover]) @ np.linalg.inv(to_white).T
+        X = X.clip(gauges.low, gauges.high) if gauges else X
         return X if seen.all() else X[seen]
 
     pm.CustomDist(

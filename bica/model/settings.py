@@ -27,6 +27,9 @@ class Hyperparameters:
     noise_variance : (float, float), optional
         Shape and scale of an inverse gamma prior on the noise variance, in the data's units. By
         default the noise sd is half-normal, on the scale of its channels.
+    pool_noise : bool
+        Where each channel has its own noise sd, learn the level that they vary about, in units of
+        the channels' sds. False makes them independent.
     channel_scale : float or array of shape (channels,), optional
         The Normal and LU priors apply to A divided by this. By default it is each channel's sd
         over the root of the number of sources; 1 gives the data's own units.
@@ -64,6 +67,7 @@ class Hyperparameters:
     block_tilt_sd: float = 1.5
     block_variance: tuple[float, float] = (1.0, 0.02)
     innovation_scale_sd: float = 3.0
+    pool_noise: bool = True
 
     def __post_init__(self) -> None:
         positive = {

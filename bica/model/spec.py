@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bica.autoregression import RowOrder
+from bica.data.sensors import Gauges
 from bica.gaps.across_rows import Predictor
 from bica.gaps.within_rows import gaussian_completion
 from bica.identify import matching_order
@@ -30,6 +31,19 @@ class FittedRows:
     channels: list[str]
     block: np.ndarray  # each row's, numbered from 0
     guessed: np.ndarray | None = None  # the values with the pilot's guess in each gap
+    gauges: Gauges | None = None  # if some cells stand for an interval
+
+    @cached_property
+    def latent(self) -> np.ndarray:
+        """Marks the cells whose exact value is not known."""
+        missing, gauges = np.isnan(self.values), self.gauges
+        return missing | gauges.clipped(self.values) | (gauges.step > 0) if gauges else missing
+
+    def bounds(self) -> np.ndarray:
+        """(2, cell): the interval in which each of those lies."""
+        if self.gauges is None:
+            return np.repeat([[-np.inf], [np.inf]], self.latent.sum(), axis=1)
+        return self.gauges.bounds(self.values)[:, self.latent]
 
     @cached_property
     def completed(self) -> np.ndarray:
@@ -138,6 +152,13 @@ class Inflation(NamedTuple):
     typical: float
 
 
+class Departure(NamedTuple):
+    """How far a record departs from one assumption."""
+
+    leak: np.ndarray  # (source, source): see `pilot.refits`
+    channels: list[int]  # those most concerned, if any are
+
+
 @dataclass(frozen=True)
 class Findings:
     """What the pilot learned about the data, for the verdicts and the summary."""
@@ -147,7 +168,8 @@ class Findings:
     inflation: Inflation | None = None
     evidence: dict[int, float] = field(default_factory=dict)  # of each source count tried
     near_gaussian: list[int] = field(default_factory=list)
-    repeatability: list[float] = field(default_factory=list)
+    scatter: np.ndarray | None = None  # the mean leak of refits to halves of the record
+    departures: dict[str, Departure] = field(default_factory=dict)  # by assumption
     reasons: list[str] = field(default_factory=list)  # for the automatic choices, as sentences
 
 
@@ -171,6 +193,14 @@ class ModelSpec:
         """The scale of each noise sd."""
         groups = self.noise_groups
         return np.zeros(0) if groups is None else group_scale(self.pilot.scale, groups)
+
+    @property
+    def pooling_floor(self) -> float:
+        """The level, as a share of the channels' sds, below which noise sds are no longer drawn
+        together. It is 0 if they are not pooled at all."""
+        several = len(self.noise_unit) > 1 and self.hyper.noise_variance is None
+        level = np.sqrt(np.mean((self.pilot.sigma / self.pilot.scale) ** 2))
+        return 0.5 * float(level) * (several and self.hyper.pool_noise)
 
     @property
     def large(self) -> bool:

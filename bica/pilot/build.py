@@ -10,24 +10,30 @@ from bica.arguments import check_choice, check_count
 from bica.data.blocks import block_labels
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
-from bica.data.screening import screen
-from bica.data.wording import listed
+from bica.data.screening import name_rows, screen
+from bica.data.wording import counted
 from bica.densities.gaussianity import looks_gaussian
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.graph import ICAModel
 from bica.model.mixing import PRIORS
 from bica.model.settings import Hyperparameters
 from bica.model.spec import Findings, FittedRows, Inflation, ModelSpec, Pilot, Prior
-from bica.pilot.choice import choose_model
+from bica.pilot.choice import Choice, choose_model
 from bica.pilot.constants import exact_constants, noisy_constants
+from bica.pilot.departures import find_departures
 from bica.pilot.labels import match_labels
 from bica.pilot.misfit import between_sources, misfit_inflation
+from bica.pilot.outliers import find_outliers
+from bica.pilot.refits import Refitter
 from bica.pilot.serial import inflation, is_serial
 from bica.pilot.spectra import predictable
-from bica.pilot.start import PilotFitter
+from bica.pilot.start import PilotFitter, Rows
 
 _LEAST_BLOCK_ROWS = 10  # fewer say nothing of a block's scale
 _MOST_CELLS = 12_000_000  # in a chain's tiles; a gradient then takes about 50 ms
+# A source that is made of more rounded channels than this lies along no grid, and the joint moves
+# of a row's cells would seldom keep them all in their intervals.
+_MOST_ROUNDED = 8
 _PASSAGE = 1000  # consecutive rows; of a very large table, only some such passages are fitted
 _DITHER_REASON = (
     "A source that its own past predicts exactly has no density, so it was fitted with white noise "
@@ -90,27 +96,38 @@ def build_model(
     if block.any() and not hyper.standardize:
         raise ValueError("Blocks need standardize=True, which makes A mean the same in each.")
     stride = _stride(thin, block, data.values.shape[1])
-    fitter = PilotFitter(data, block, noise, np.random.default_rng(random_state))
     keep_noise = not hyper.standardize or hyper.noise_variance is not None
-    lags = _allowed_lags(lags, fitter, stride, hyper)
-    choice = choose_model(fitter, n_components, lags, keep_noise)
-    pilot, repeatability = fitter.searched(choice.sources)
+    if keep_noise and noise == "auto" and n_components in (None, data.values.shape[1]):
+        noise = "shared"  # as in the thesis, whose settings these are
+    rng = np.random.default_rng(random_state)
+
+    def choose(data: Screened, block: np.ndarray) -> tuple[PilotFitter, Choice]:
+        fitter = PilotFitter(data, block, noise, rng)
+        allowed = _allowed_lags(lags, fitter, stride, hyper)
+        return fitter, choose_model(fitter, n_components, allowed, keep_noise)
+
+    fitter, choice = choose(data, block)
+    # Without noise, a recording's sources and their innovations take up whatever it holds.
+    if fitter.noise != "none" or not fitter.lags:
+        outlying = find_outliers(fitter.completed, fitter.pilot(choice.sources))
+        if (outlying := outlying & ~np.isnan(data.values).any(axis=1)).any():
+            data, block = _without_outliers(data, outlying), block[~outlying]
+            fitter, choice = choose(data, block)
+    pilot = fitter.searched(choice.sources)
     if callable(prior):
-        unmatched, pilot = pilot, match_labels(prior, pilot, data.kept_names)
-        repeatability = repeatability[np.abs(pilot.mixing @ unmatched.unmixing.T).argmax(axis=1)]
+        pilot = match_labels(prior, pilot, data.kept_names)
 
     share = _MOST_CELLS / len(block) / (data.values.shape[1] + 2 * choice.sources)
     kept = _passages(block, share) if thin == "auto" else np.arange(0, len(block), stride)
     rows = slice(None) if len(kept) == len(block) else kept  # a slice makes no copy
-    table = FittedRows(
-        fitter.values[rows], data.rows[rows], data.kept_names, block[rows], fitter.completed[rows]
-    )
-    groups = None if fitter.noise == "none" else fitter.tested_groups(pilot, kept)
+    exact = bool(fitter.lags) or fitter.noise == "none"
+    table = _fitted_rows(fitter, rows, exact)
+    groups = None if fitter.noise == "none" else fitter.noise_groups(choice.sources)
     constants, left, dithered = None, None, []
     if fitter.lags:
         dithered = predictable(fitter.sources(pilot), fitter.runs, pilot.filters[0])
         table = _dithered(table, pilot, dithered)
-    if fitter.lags or groups is None:
+    if exact:
         pilot = replace(pilot, sigma=pilot.sigma * choice.noise_factor)
         runs = ar.stretches(table.positions, data.epochs[kept], table.block)
         mixtures, constants = exact_constants(
@@ -128,24 +145,41 @@ def build_model(
         left = _dependence_left(table, pilot, constants is None)
         gains = fitter.gains(pilot, kept) / (left.typical if left else 1)
         confounded = np.flatnonzero(ar.alike(looks_gaussian(gains)))
+    refitter = Refitter(fitter, pilot, kept)
     findings = Findings(
-        notes=[*data.notes, *_rounding_notes(data, fitter.steps)],
+        notes=[*data.notes, *fitter.gauges.notes(data.kept_names)],
         stride=stride,
         inflation=left,
         evidence=choice.evidence,
         near_gaussian=confounded.tolist(),
-        repeatability=repeatability.tolist(),
+        scatter=refitter.scatter(),
+        departures=find_departures(refitter, pilot, kept),
         reasons=choice.reasons + [_DITHER_REASON] * bool(dithered),
     )
     return ICAModel(ModelSpec(table, pilot, prior, hyper, mixtures, groups, constants, findings))
 
 
-def _rounding_notes(data: Screened, steps: np.ndarray) -> list[str]:
-    names = [name for name, step in zip(data.kept_names, steps, strict=True) if step]
-    return [
-        f"The values of {listed(names)} are coarsely rounded, so each was fitted at a random place "
-        "in the interval that it stands for. That and the rounding count as noise."
-    ] * bool(names)
+def _without_outliers(data: Screened, outlying: np.ndarray) -> Screened:
+    rows = data.rows[outlying]
+    note = (
+        f"Left out {counted(rows, 'outlying row')}, which no mixing of the sources explains: "
+        f"{name_rows(data.index, rows)}."
+    )
+    return replace(
+        data, values=data.values[~outlying], rows=data.rows[~outlying], notes=(*data.notes, note)
+    )
+
+
+def _fitted_rows(fitter: PilotFitter, rows: Rows, exact: bool) -> FittedRows:
+    """Where the sampler cannot keep rounded cells in their intervals, it gets the pilot's."""
+    data, gauges, values = fitter.data, fitter.gauges, fitter.data.values
+    if exact or (gauges.step > 0).sum() > _MOST_ROUNDED:
+        gauges = gauges._replace(step=0 * gauges.step)
+        values = fitter.values if gauges.exact else fitter.values.clip(gauges.low, gauges.high)
+    labels = data.rows[rows], data.kept_names, fitter.block[rows]
+    return FittedRows(
+        values[rows], *labels, fitter.completed[rows], None if gauges.exact else gauges
+    )
 
 
 def row_blocks(data: Screened, count: Any, labels: Any) -> tuple[np.ndarray, list[Any]]:
@@ -160,7 +194,8 @@ def _dithered(table: FittedRows, pilot: Pilot, sources: list[int]) -> FittedRows
     if not sources:
         return table
     shift = ar.guard_noise(len(sources), len(table.block)).T @ pilot.mixing[sources]
-    return replace(table, values=table.values + shift, guessed=table.completed + shift)
+    values = np.where(table.latent, table.values, table.values + shift)
+    return replace(table, values=values, guessed=table.completed + shift)
 
 
 def _allowed_lags(lags: Any, fitter: PilotFitter, stride: int, hyper: Hyperparameters) -> int | str:

@@ -13,8 +13,7 @@ from bica.densities.em import em_steps
 from bica.densities.kernels import kernel_matrix
 from bica.densities.table import TabulatedDensity
 from bica.model.spec import Pilot
-from bica.pilot.factors import Sensors, fit_factors, possible_sensors
-from bica.pilot.noise import noise_groups
+from bica.pilot.factors import Sensors, fit_factors, noise_groups, possible_sensors
 from bica.pilot.start import PilotFitter
 
 # The log prior odds against each further source. It settles counts that all fit the covariance
@@ -106,7 +105,7 @@ def _fit_gaussian(
 ) -> _Gaussian:
     n, rows = len(fitter.scale), _rows(fitter)
     # The sensors' own noise is independent, whatever the reference.
-    groups = noise_groups(fitter.noise, sensors.scale, m, referenced=False)
+    groups = noise_groups(fitter.noise, len(sensors.scale), m, referenced=False)
     if m == n:
         loadings, variances = np.linalg.cholesky(fitter.covariance).T, np.zeros(len(groups))
         deviance = np.linalg.slogdet(fitter.covariance).logabsdet + n
@@ -128,7 +127,7 @@ def _seen_in_innovations(
     spans = ar.spans_of(fitter.runs, fitter.lags)
     filtered, taps = ar.common_innovations(channels, fitter.autocovariances(pilot)[best], spans)
     covariance, paths = np.cov(filtered) / (1 + (taps**2).sum()), model.sensors.paths
-    groups = noise_groups(fitter.noise, model.sensors.scale, len(best), referenced=False)
+    groups = noise_groups(fitter.noise, len(model.sensors.scale), len(best), referenced=False)
     variances = fit_factors(covariance, len(best), groups, paths, pilot.mixing[best])[1]
     return model._replace(loadings=pilot.mixing[best], noise=paths.T * variances @ paths)
 

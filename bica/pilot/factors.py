@@ -25,6 +25,14 @@ class Sensors(NamedTuple):
     scale: np.ndarray  # the sd of each sensor's own column in the user's table
 
 
+def noise_groups(noise: str, channels: int, sources: int, referenced: bool) -> np.ndarray:
+    """For each channel, the number of the noise sd that it uses."""
+    # An average reference correlates the noise. Within Ledermann's bound the covariance holds
+    # each channel's sd in place; beyond it, one sd would swell to mimic that correlation.
+    held = not referenced or (channels - sources) ** 2 >= channels + sources
+    return np.arange(channels) * (noise == "channel" or (noise == "auto" and held))
+
+
 def possible_sensors(covariance: np.ndarray, expansion: np.ndarray) -> list[Sensors]:
     """Accounts of the noise in the kept channels, given the `Screened.expansion` to all of them.
 

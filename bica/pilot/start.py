@@ -1,27 +1,22 @@
 """A quick point estimate, which scales the priors, places the knots and starts the chains."""
 
-from typing import Any
-
 import numpy as np
 
 from bica import autoregression as ar
-from bica.blockica import fit_blocks
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
-from bica.data.sensors import unrounded
-from bica.densities.gaussianity import shape_gains
-from bica.densities.table import TabulatedDensity
+from bica.data.sensors import read_gauges, restored
 from bica.gaps.across_rows import draw_completion
 from bica.gaps.within_rows import gaussian_completion
-from bica.mica.fit import ROUGH, Separator, cost
+from bica.identify import correlations
+from bica.mica.fit import cost
 from bica.model.spec import Pilot, group_scale
-from bica.pilot.factors import Factors, fit_factors
-from bica.pilot.noise import is_unequal, noise_groups
+from bica.pilot.factors import Factors, fit_factors, noise_groups
+from bica.pilot.separate import separate, source_gains
 
 SEARCHES = 4  # one for each chain, by default
 _MOST_ROWS = 60_000  # more would cost time, and the chains see every row anyway
 _ROWS_PER_SOURCE = 60  # about the fewest from which a density can be learned
-_MOST_RESTARTS = 12  # finds a rival that takes a fifth of the starts, 9 times in 10
 _SAME_OPTIMUM = 0.98  # the least correlation between two estimates of one source
 # Log odds beyond which an optimum holds none of the posterior, even allowing for a search's slack.
 _NEGLIGIBLE = 10.0
@@ -37,7 +32,8 @@ class PilotFitter:
         self, data: Screened, block: np.ndarray, noise: str, rng: np.random.Generator
     ) -> None:
         self.block, self.noise, self.rng = block, noise, rng
-        self.values, self.steps = unrounded(data.values)
+        self.gauges = read_gauges(data.values)
+        self.values = restored(data.values, self.gauges)
         self.data, self.referenced = data, data.referenced
         self.runs = ar.stretches(data.rows, data.epochs, block)
         self.missing = np.isnan(self.values).sum(axis=1)
@@ -59,16 +55,7 @@ class PilotFitter:
             self._pilots.clear()
 
     def noise_groups(self, sources: int) -> np.ndarray:
-        return noise_groups(self.noise, self.scale, sources, self.referenced)
-
-    def tested_groups(self, pilot: Pilot, rows: Rows) -> np.ndarray:
-        """`noise_groups`, unless the choice is automatic and those rows speak against them."""
-        m, n = pilot.unmixing.shape
-        groups = self.noise_groups(m)
-        if self.noise != "auto" or m < n or self.lags:  # the test takes rows as independent
-            return groups
-        sources = pilot.sources(self.completed[self.fullest(m, rows)])
-        return np.arange(n) if is_unequal(sources, pilot.unmixing, groups) else groups
+        return noise_groups(self.noise, len(self.scale), sources, self.referenced)
 
     def factors(self, sources: int) -> Factors:
         return fit_factors(self.covariance, sources, self.noise_groups(sources))
@@ -84,7 +71,7 @@ class PilotFitter:
         """Each pilot source's log-likelihood on those rows, over that of steady Gaussian noise."""
         chosen = self.fullest(len(pilot.mixing), rows)
         if not self.lags:
-            return _gains(pilot.sources(self.completed[chosen]), self.block[chosen])
+            return source_gains(pilot.sources(self.completed[chosen]), self.block[chosen])
         shapes, autocovariance = self.innovation_gains(pilot)
         memory = ar.lag_evidence(autocovariance, len(self.block)).max(axis=1)
         return (shapes + memory) * len(chosen) / len(self.block)
@@ -102,36 +89,14 @@ class PilotFitter:
         sources = self.sources(pilot)
         power = np.abs(np.fft.fft(sources)) ** 2
         worth = 2 * power.mean(axis=1) ** 2 / (power**2).mean(axis=1)
-        return _gains(sources.T, self.block) * worth.clip(max=1)
+        return source_gains(sources.T, self.block) * worth.clip(max=1)
 
     def innovation_gains(self, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]:
         """The gains of the sources' innovations over Gaussian ones, and their autocovariances."""
         sources, autocovariance = self.sources(pilot), self.autocovariances(pilot)
         spans = ar.spans_of(self.runs, self.lags)
         z = ar.innovations(sources, ar.yule_walker(autocovariance)[0], spans)
-        return _gains(z.T, self.block[ar.rows_in(spans)]), autocovariance
-
-    def _separate(self, values: np.ndarray, block: np.ndarray, m: int, again: bool) -> Any:
-        """MICA's mixing, unmixing and filters, unless a method that uses the blocks fits better."""
-        if self.lags:
-            separator = Separator(values, m, self.lags, self.runs)
-            return separator.solve(self.rng, 0, independent=True, tolerance=ROUGH)[:3]
-        first = Separator(values, m).solve(self.rng, independent=again)
-        fits = [first[:2]]
-        enough = np.bincount(block)[block] >= 5 * m
-        names, labels = np.unique(block[enough], return_inverse=True)
-        if len(names) < 2 or m < values.shape[1]:
-            return first[:3]
-        fits += [fit_blocks(values[enough], labels, method=x) for x in ("covariance", "fisher")]
-
-        def log_likelihood(fit: tuple[np.ndarray, np.ndarray]) -> float:
-            sources = values @ fit[1].T
-            volume = np.linalg.slogdet(fit[1] / sources.std(axis=0)[:, None]).logabsdet
-            return _gains(sources, block).sum() + len(values) * volume
-
-        mixing, unmixing = max(fits, key=log_likelihood)
-        sd = (values @ unmixing.T).std(axis=0)
-        return mixing * sd, unmixing / sd[:, None], first.filters
+        return source_gains(z.T, self.block[ar.rows_in(spans)]), autocovariance
 
     def pilot(self, sources: int) -> Pilot:
         """The fit to all the rows, made once for each count."""
@@ -143,9 +108,10 @@ class PilotFitter:
     def _fit(self, sources: int, rows: Rows, again: bool = False) -> Pilot:
         chosen = slice(None) if self.lags else self.fullest(sources, rows)
         values, block, scale = self.completed[chosen], self.block[chosen], self.scale
+        how = self.lags, self.runs, self.rng, again
         if sources == len(scale) or self.noise == "none":
             spanning = values if self.spanning.all() else values[:, self.spanning]
-            _, found, filters = self._separate(spanning, block, sources, again)
+            _, found, filters = separate(spanning, block, sources, *how)
             unmixing = np.zeros((sources, len(scale)))
             unmixing[:, self.spanning] = found
             mixing = np.linalg.solve(
@@ -160,47 +126,34 @@ class PilotFitter:
             weighted = loadings / noise
             to_factors = np.linalg.solve(weighted @ loadings.T, weighted)
             factors = (values - self.centre) @ to_factors.T
-            mixing, unmixing, filters = self._separate(factors, block, sources, again)
+            mixing, unmixing, filters = separate(factors, block, sources, *how)
             mixing, unmixing, sigma = mixing.T @ loadings, unmixing @ to_factors, np.sqrt(noise)
         return Pilot(
             self.centre, scale, mixing, unmixing, sigma, np.eye(sources)[None], filters[None]
         )
 
-    def searched(self, sources: int) -> tuple[Pilot, np.ndarray]:
-        """The pilot, with a search from a random start for each chain, and each source's least
-        correlation with its match in any search.
+    def searched(self, sources: int) -> Pilot:
+        """The pilot, with a search from a random start for each chain.
 
-        Independent rows are searched on nine tenths of them, and where the first searches show
-        rival optima, more look for the rest. A chain does not start at an optimum that holds none
-        of the posterior: it would stay there, and shift every source a little. Such an optimum
-        still counts against the sources that it lacks.
+        Independent rows are searched on nine tenths of them. A chain does not start at an optimum
+        that holds none of the posterior: it would stay there, and shift every source a little.
         """
         chosen, found = self.fullest(sources, slice(None)), [self.pilot(sources)]
-
-        def agreement(pilot: Pilot) -> np.ndarray:
-            """(search, source)."""
-            both = [other.unmixing @ self.covariance @ pilot.unmixing.T for other in found]
-            sd = [
-                np.diag(x.unmixing @ self.covariance @ x.unmixing.T) ** 0.5 for x in [*found, pilot]
-            ]
-            return (np.abs(both) / np.array(sd[:-1])[:, :, None] / sd[-1]).max(axis=1)
-
-        def rivals() -> bool:
-            return sources > 2 and agreement(found[0]).min() < _SAME_OPTIMUM
-
-        while len(found) < (1 + _MOST_RESTARTS if rivals() and not self.lags else SEARCHES):
+        while len(found) < SEARCHES:
             rows = np.sort(self.rng.permutation(chosen)[len(chosen) // 10 :])
             found.append(self._fit(sources, rows, again=True))
-        same, costs = agreement(found[0]).min(axis=1) > _SAME_OPTIMUM, np.zeros(SEARCHES)
-        if not same.all():
-            costs = np.array([self._cost(search, chosen) for search in found[:SEARCHES]])
-        best = int(costs.argmin()) if self.lags else 0
-        likeness = agreement(pilot := found[best])
-        plausible = likeness[:SEARCHES].min(axis=1) > _SAME_OPTIMUM
-        plausible |= costs < costs[best] + _NEGLIGIBLE
+
+        def same_as(pilot: Pilot) -> np.ndarray:
+            both = [correlations(x.unmixing, pilot.unmixing, self.covariance) for x in found]
+            return np.abs(both).max(axis=1).min(axis=1) > _SAME_OPTIMUM
+
+        costs = np.zeros(SEARCHES)
+        if not same_as(found[0]).all():
+            costs = np.array([self._cost(search, chosen) for search in found])
+        pilot = found[best := int(costs.argmin()) if self.lags else 0]
+        plausible = same_as(pilot) | (costs < costs[best] + _NEGLIGIBLE)
         starts = [found[at] if plausible[at] else pilot for at in range(SEARCHES) if at != best]
-        least = likeness.min(axis=0) if sources > 2 else np.ones(sources)
-        return pilot.joined(starts, self.covariance), least
+        return pilot.joined(starts, self.covariance)
 
     def _cost(self, pilot: Pilot, rows: np.ndarray) -> float:
         """Minus the log-likelihood, for comparing pilots with one count of sources."""
@@ -209,18 +162,3 @@ class PilotFitter:
             return sources.shape[1] * cost(sources, pilot.filters[0], spans)
         volume = 0.5 * np.linalg.slogdet(np.atleast_2d(np.corrcoef(sources))).logabsdet
         return -self.gains(pilot, rows).sum() - len(rows) * volume
-
-
-def _gains(sources: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """How much better than one Gaussian each column is fitted, after AIC, by one mixture or by a
-    scale and a density for each block."""
-
-    def by_mixture(part: np.ndarray) -> np.ndarray:
-        standard = np.ascontiguousarray(((part - part.mean(axis=0)) / part.std(axis=0)).T)
-        return shape_gains([*map(TabulatedDensity, standard)], len(part))
-
-    if not np.ptp(block):
-        return by_mixture(sources)
-    parts = [sources[block == at] for at in np.flatnonzero(np.bincount(block) >= 10)]
-    scales = sum(len(x) * np.log(sources.std(axis=0) / x.std(axis=0)) - 1 for x in parts)
-    return np.maximum(by_mixture(sources), scales + sum(by_mixture(x).clip(0) for x in parts))

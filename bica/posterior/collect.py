@@ -9,9 +9,8 @@ import xarray as xr
 from bica.likelihood.added import LATENT
 from bica.likelihood.problem import Problem
 from bica.model.mixtures import derived_variables
-from bica.posterior.labels import BY_SOURCE, align
+from bica.posterior.labels import BY_SOURCE, align, rotate_gaussian
 from bica.posterior.storage import STORED_DIMS, stored_arrays
-from bica.posterior.widen import rotate_gaussian, widen
 from bica.sampler.hmc import STATISTICS
 
 
@@ -49,14 +48,12 @@ def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
 
 
 def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
-    """Align the draws, then widen them where the model alone would be too sure."""
+    """Align the draws, and spread any near-Gaussian sources over their subspace."""
     findings, pilot = problem.spec.findings, problem.pilot
     noise = pilot.sigma if "sigma" in values else pilot.scale
     # A user's term that can tell the sources apart fixes their labels.
     if exchangeable := BY_SOURCE.isdisjoint(problem.added.used):
         align(values, pilot.mixing, noise)
-    if findings.inflation:
-        widen(values, problem.basis, findings.inflation)
     if exchangeable and problem.spec.hyper.standardize and findings.near_gaussian:
         rotate_gaussian(values, findings.near_gaussian, noise)
     return _labelled(problem.model, values, values["A"].shape[:2])

@@ -5,6 +5,7 @@ import xarray as xr
 
 from bica.identify import matching_order
 
+_MOST_TURNS = 2000  # draws, among which a typical one is sought
 _MIXTURE = {"theta", "knots", "bandwidth"}
 BY_SOURCE = {"A", "A_raw", "smoothing", "filter", "innovation_scale", *_MIXTURE}
 BY_SOURCE |= {f"block_{name}" for name in ("tilt", "log_scale", "variance", *_MIXTURE)}
@@ -37,6 +38,20 @@ def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndar
             view[:] = values
 
 
+def rotate_gaussian(draws: dict[str, np.ndarray], sources: list[int], noise_sd: np.ndarray) -> None:
+    """Turn each draw of a near-Gaussian subspace by a random rotation, in place.
+
+    Flexible densities find some chance shape even in Gaussian noise, and all chains settle on it.
+    If the sources are Gaussian, though, every rotation is as good as that one.
+    """
+    A = draws["A"]
+    reference = A.mean(axis=(0, 1))
+    noise = np.random.default_rng(0).standard_normal((*A.shape[:2], len(sources), len(sources)))
+    A[:, :, sources] = np.linalg.qr(noise).Q @ A[:, :, sources]
+    # Only A is relabelled: each near-Gaussian density stays with its source.
+    align({"A": A}, reference, noise_sd)
+
+
 def channel_units(posterior: xr.Dataset) -> np.ndarray:
     """The units in which rows of A are compared: each channel's root mean square sigma over the
     draws, or without noise the sd that the sources give it."""
@@ -56,4 +71,20 @@ def unshrinking(A: np.ndarray, noise: np.ndarray, which: np.ndarray) -> np.ndarr
     if which.any():
         values, vectors = np.linalg.eigh(flat.T @ flat / (A.shape[0] * A.shape[1]))
         result[np.ix_(which, which)] = vectors * np.sqrt(values) @ vectors.T
+    return result
+
+
+def typical_turn(
+    A: np.ndarray, point: np.ndarray, noise: np.ndarray, sources: list[int]
+) -> np.ndarray:
+    """The rotation of near-Gaussian sources that puts their rows of `point` deepest inside their
+    intervals. Every rotation fits as well, but none at all would leave them at the very edge."""
+    result = np.eye(len(point))
+    if not sources:
+        return result
+    draws = A.reshape(-1, *point.shape)[:: -(-A.shape[0] * A.shape[1] // _MOST_TURNS), sources]
+    lower, upper = np.quantile(draws, [0.05, 0.95], axis=0)
+    turns = np.matmul(*np.linalg.svd(gains(draws, point[sources], noise))[::2])
+    depths = np.abs(turns @ point[sources] - (lower + upper) / 2) / (upper - lower).clip(1e-300)
+    result[np.ix_(sources, sources)] = turns[depths.max(axis=(1, 2)).argmin()]
     return result

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bica.data.sensors import Gauges
 from bica.data.writers import atomic_path
 from bica.model.settings import Hyperparameters
 from bica.model.spec import (
+    Departure,
     ExactConstants,
     Findings,
     FittedRows,
@@ -22,10 +24,12 @@ from bica.model.spec import (
     Pilot,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _REQUIRED = {"posterior", "sample_stats", "observed_data", "constant_data", "bica"}
+_GAUGES = [f"gauge_{name}" for name in Gauges._fields]
 STORED_DIMS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["pilot_centre", "pilot_scale", "pilot_sigma", "noise_group"], ("channel",)),
+    **dict.fromkeys(_GAUGES, ("channel",)),
     **dict.fromkeys(["pilot_mixing", "pilot_unmixing"], ("source", "channel")),
     **dict.fromkeys(["raw_knots", "raw_bandwidth", "heights"], ("source", "knot")),
     **dict.fromkeys(["row_block", "row_stretch"], ("row",)),
@@ -39,6 +43,8 @@ def stored_arrays(spec: ModelSpec) -> dict[str, Any]:
     arrays |= vars(spec.mixtures) | (vars(spec.exact) if spec.exact else {})
     if spec.noise_groups is not None:
         arrays["noise_group"] = spec.noise_groups
+    if spec.rows.gauges:
+        arrays |= dict(zip(_GAUGES, spec.rows.gauges, strict=True))
     if (missing := np.isnan(spec.rows.values)).any():
         arrays["observed"] = (~missing).astype("int8")
     return arrays | ({"row_block": spec.rows.block} if spec.rows.block.any() else {})
@@ -65,10 +71,15 @@ def read_spec(
         values[stored["observed"] > 0] = cells
     found = json.loads(groups["posterior"].attrs["findings"])
     found["inflation"] = found["inflation"] and Inflation._make(map(np.array, found["inflation"]))
-    found["evidence"] = dict(found["evidence"])
+    found["evidence"], found["scatter"] = dict(found["evidence"]), np.array(found["scatter"])
+    found["departures"] = {
+        k: Departure(np.array(x), at) for k, (x, at) in found["departures"].items()
+    }
     positions = stored.get("row", groups["observed_data"].get("row"))
     block = stored.get("row_block", np.zeros(len(values), int))
-    rows = FittedRows(values, np.asarray(positions), stored["channel"].tolist(), block)
+    gauges = Gauges(*(stored[name] for name in _GAUGES)) if _GAUGES[0] in stored else None
+    channels = stored["channel"].tolist()
+    rows = FittedRows(values, np.asarray(positions), channels, block, gauges=gauges)
     spec = ModelSpec(
         *(rows, part(Pilot, "pilot_"), prior, hyper, part(MixtureConstants)),
         noise_groups=stored.get("noise_group"),
@@ -116,6 +127,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[dict[str, xr.Dataset], xr.Da
     settings = json.loads(table.attrs["settings"])
     if version == 1:
         _upgrade_first_version(groups, settings)
+    if version <= 2:
+        _upgrade_second_version(groups, settings)
     return groups, table, settings
 
 
@@ -132,3 +145,14 @@ def _upgrade_first_version(groups: dict[str, xr.Dataset], settings: dict[str, An
         start_theta=means["theta"].expand_dims("search"),
         start_log_scale=means.get("block_log_scale", (("block", "source"), np.zeros((1, m)))),
     )
+
+
+def _upgrade_second_version(groups: dict[str, xr.Dataset], settings: dict[str, Any]) -> None:
+    """Up to version 2 noise sds were not pooled, and no assumption was checked. In place of refits
+    there were restarts, with which a source had to correlate at 0.95."""
+    settings["hyperparameters"]["pool_noise"] = False
+    findings = json.loads(groups["posterior"].attrs["findings"])
+    least = np.array(findings.pop("repeatability"))
+    findings |= {"scatter": np.diag((1 - least**2) * (least < 0.95)), "departures": {}}
+    attrs = {"findings": _json(findings), "corrected": int(bool(findings["inflation"]))}
+    groups["posterior"] = groups["posterior"].assign_attrs(attrs)

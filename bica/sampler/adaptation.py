@@ -37,6 +37,7 @@ class Chain(ABC):
     """
 
     position: np.ndarray
+    target: Any
     path_length = 2.4  # of a trajectory: over a third of a standard normal coordinate's period
     large_path_length = 1.55  # a quarter: more would leave the coordinates' squares correlated
     # The default budget, and that on a large problem: a multiple of the usual work, but at least
@@ -96,9 +97,9 @@ class Chain(ABC):
             self._settle_step(count)
             yield count
 
-    def retune(self, sweeps: int) -> Iterator[int]:
+    def retune(self, sweeps: int, caution: float = _MORE_CAUTION) -> Iterator[int]:
         """Adapt again, more cautiously, where the chain is now."""
-        self.tuning = self.tuning._replace(target_accept=self.tuning.target_accept + _MORE_CAUTION)
+        self.tuning = self.tuning._replace(target_accept=self.tuning.target_accept + caution)
         self._adapt(sweeps // 2, self.tuning._replace(adaptation_rate=0.3), memory=0.3)
         yield sweeps // 2
         self._settle_step(sweeps - sweeps // 2)

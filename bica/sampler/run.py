@@ -11,7 +11,9 @@ from rich.progress import Progress
 from bica.likelihood.exact.problem import ExactProblem
 from bica.likelihood.noisy.problem import NoisyProblem
 from bica.likelihood.problem import Problem
+from bica.likelihood.widening import Widening, widening_for
 from bica.model.graph import ICAModel
+from bica.model.spec import Inflation
 from bica.sampler.adaptation import Chain
 from bica.sampler.exact.chain import ExactChain
 from bica.sampler.hmc import STATISTICS
@@ -22,6 +24,7 @@ _TABLE_COST = 750
 _CHUNK_WORK = 4 * 10**7  # a fraction of a second, so that Ctrl-C is answered promptly
 _BUDGET_WORK = 8 * 10**8  # several seconds for each chain
 _LEAST_ACCEPTANCE = 0.6  # far enough below the tuned 0.8 not to be chance
+_MOST_WIDENING_SWEEPS = 5000  # only ends the wait of a chain that does not move
 _MOST_DIVERGENT = 0.005  # half of what would deny convergence
 
 
@@ -96,7 +99,23 @@ class Runner:
     def retune(self, sweeps: int) -> None:
         """Adapt again, and count the draws so far as warm-up."""
         self._run([chain.retune(sweeps) for chain in self.chains], "Tuning again", sweeps)
-        self.tuned += self.count + sweeps
+        self._drop_draws(sweeps)
+
+    def widen(self, inflation: Inflation, sweeps: int) -> None:
+        """Correct the likelihood, about the centre of that many draws of the plain posterior."""
+        self.extend(sweeps)
+        problem, draws = self.chains[0].problem, np.vstack(self.results()[0])
+        at, sweeps = problem.priors.at, sweeps * bool(problem.added.used)
+        self._drop_draws(sweeps)
+        rows = draws[:, : at.sigma].reshape(len(draws), -1, len(problem.basis))
+        goal = widening_for(rows, draws[:, at.sigma : at.theta], problem.basis, inflation)
+        for chain in self.chains:
+            _widen_within_support(chain, goal)
+        if sweeps:  # a user's terms may be stiff, and are now stiffer in the sampler's coordinates
+            self._run([x.retune(sweeps, caution=0) for x in self.chains], "Tuning again", sweeps)
+
+    def _drop_draws(self, other_sweeps: int) -> None:
+        self.tuned += self.count + other_sweeps
         self._chunks = [[] for _ in self.chains]
 
     def extend(self, total: int) -> None:
@@ -135,3 +154,22 @@ class Runner:
                         running[pool.submit(next, job, 0)] = job
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _widen_within_support(chain: Chain, goal: Widening) -> None:
+    """Go as far towards the goal as leaves the chain inside the prior's bounds, let it move, and
+    so on."""
+    reached = 0.0
+    for _ in range(_MOST_WIDENING_SWEEPS):
+        for share in [*(1 - (1 - reached) * (1 - 0.25 ** np.arange(4))), reached]:
+            part = goal._replace(excess=share * goal.excess, noise_excess=share * goal.noise_excess)
+            chain.target = chain.target._replace(priors=chain.target.priors._replace(widening=part))
+            if np.isfinite(chain.evaluate()[0]):
+                break
+        if (reached := share) == 1:
+            return
+        chain.sweep(1)
+    raise RuntimeError(
+        "The likelihood could not be corrected for misfit, because a chain is stuck at a bound of "
+        "the prior. Pass correction=False for the model's plain posterior."
+    )

@@ -12,7 +12,7 @@ import xarray as xr
 
 from bica.data.wording import counted
 from bica.model.spec import ModelSpec
-from bica.trust.verdicts import Doubts, source_doubts
+from bica.trust.verdicts import Verdicts, judge
 
 _MOST_DIVERGENT = 0.01  # a share of the draws too small to move a 90% interval
 
@@ -27,18 +27,28 @@ class Convergence:
 
     rhat: xr.Dataset
     ess: xr.Dataset
-    doubts: Doubts
+    verdicts: Verdicts
     divergent_share: float
     large: bool  # see `model.spec.LARGE`
 
     @property
+    def verdict(self) -> np.ndarray:
+        return self.verdicts.sources["verdict"].to_numpy()
+
+    @property
     def identified(self) -> np.ndarray:
-        return self.doubts.verdict == "identified"
+        return self.verdict == "identified"
+
+    @property
+    def informative(self) -> bool:
+        """Whether some source is identified, or some group that is not all of them."""
+        sizes = self.verdicts.groups.query("identified")["sources"].map(len)
+        return bool(self.identified.any() or (sizes < len(self.verdict)).any())
 
     @property
     def judged(self) -> np.ndarray:
         any_identified = self.identified.any()
-        return self.identified if any_identified else self.doubts.verdict != "near-Gaussian"
+        return self.identified if any_identified else self.verdict != "near-Gaussian"
 
     def _judged(self, statistic: xr.Dataset) -> np.ndarray:
         values = np.append(statistic["A"].to_numpy()[self.judged], statistic.get("sigma", []))
@@ -104,13 +114,15 @@ class Convergence:
 
     def table(self, variance_share: np.ndarray) -> pd.DataFrame:
         """One row for each source; docs/results.md explains the columns."""
-        columns = self.doubts._asdict() | {
+        # Draws that were turned at random look perfectly mixed, whatever the chains did.
+        sampled = np.where(self.verdict == "near-Gaussian", np.nan, 1)
+        columns = {
             "variance_share": variance_share,
-            "r_hat": self.rhat["A"].max("channel").to_numpy(),
-            "ess": self.ess["A"].min("channel").to_numpy(),
-            "converged": self.shortfalls("A") <= 1,
+            "r_hat": sampled * self.rhat["A"].max("channel").to_numpy(),
+            "ess": sampled * self.ess["A"].min("channel").to_numpy(),
+            "converged": sampled * self.shortfalls("A") <= 1,
         }
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(variance_share), name="source"))
+        return self.verdicts.sources.assign(**columns)
 
 
 def assess(
@@ -134,5 +146,5 @@ def assess(
             rhat, ess = az.rhat(chains), az.ess(draws, method="bulk")
         stuck = (draws.max("draw") == draws.min("draw")).any("chain")
         rhat, ess = rhat.where(~stuck).fillna(np.inf), ess.where(~stuck).fillna(1)
-    doubts = source_doubts(posterior, spec.findings, unsettled)
-    return Convergence(rhat, ess, doubts, float(np.mean(diverging)), spec.large)
+    verdicts = judge(posterior, spec, unsettled)
+    return Convergence(rhat, ess, verdicts, float(np.mean(diverging)), spec.large)

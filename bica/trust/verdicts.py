@@ -1,65 +1,128 @@
-"""Which sources the data identify."""
+"""Which sources the data identify, alone or as a group.
+
+The principle is that every other defensible answer must agree with a source: the refits to halves
+of the record, the posterior's own draws, and the refits that relax an assumption. Each is measured
+as a leak (see `pilot.refits`), and a leak over the most that it may be is a strain.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from scipy import stats
 
-from bica.model.spec import Findings
+from bica.model.spec import ModelSpec
 from bica.posterior.labels import channel_units, gains, unshrinking
+from bica.trust.assumptions import ASSUMPTIONS
 
-# In degrees. Two estimates of a source that are 18 degrees apart correlate at 0.95.
-_WIDEST_ANGLE = 25.0
-_WIDEST_CHAIN_ANGLE = 13.0  # two chains on opposite sides are then about that far apart
-_LEAST_REPEATABILITY = 0.95  # a correlation
+_RECURS = 1 - 0.9**2  # the leak of an estimate that correlates with the source at 0.9
+# Of a new record's leak over the refits' mean. There are four splits, and a source seldom has more
+# than a few partners. docs/benchmarks.md checks it on EEG.
+_NEW_LEAK = stats.f(4, 4)
+_MOST_SCATTER = _RECURS / _NEW_LEAK.ppf(0.8)  # that of a source which recurs four times in five
+# In degrees. A departure below the first never matters, as it leaves a correlation of 0.998. One
+# that no real recording is free of only widens `angle`, up to the second.
+_HARMLESS, _TOLERATED = 4.0, 22.0
 _MOST_DRAWS = 100  # of each chain
 
 
-class Doubts(NamedTuple):
-    """For each source. docs/results.md explains them."""
+class Verdicts(NamedTuple):
+    """docs/results.md explains the three tables."""
 
-    verdict: np.ndarray
-    confounded_with: list[list[int]]
-    angle: np.ndarray
+    sources: pd.DataFrame
+    groups: pd.DataFrame
+    assumptions: pd.DataFrame
+    strained: (
+        np.ndarray
+    )  # marks the sources whose `angle` is set by a departure that is not harmless
 
 
-def source_doubts(posterior: xr.Dataset, findings: Findings, unsettled: Sequence[int]) -> Doubts:
+def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> Verdicts:
     """`unsettled` lists the sources whose chains were given up on."""
+    findings, (drawn, angle) = spec.findings, _posterior_leak(posterior)
+    m, refitted = len(angle), 0 * drawn if findings.scatter is None else findings.scatter
+    scatter = np.where((drawn.sum(axis=1) > refitted.sum(axis=1))[:, None], drawn, refitted)
+    interval = np.maximum(angle, stats.norm.ppf(0.95) * _degrees(refitted.sum(axis=1)))
+    gaussian = np.isin(range(m), findings.near_gaussian)
+    strains = {"near-Gaussian": 1e6 * np.outer(gaussian, gaussian) * (1 - np.eye(m))}
+    assumptions = {}
+    for name in filter(findings.departures.__contains__, ASSUMPTIONS):
+        leak, channels = findings.departures[name]
+        assumption, size = ASSUMPTIONS[name], _degrees(leak.sum(axis=1))
+        least = _TOLERATED if assumption.always_strained and spec.lags else _HARMLESS
+        strain = leak / np.sin(np.radians(interval.clip(least, 90)))[:, None] ** 2
+        moved = np.flatnonzero((strain.max(axis=1) > 1) & ~gaussian).tolist()
+        named = [spec.rows.channels[at] for at in channels] * bool(moved)
+        strains[assumption.verdict], angle = strain, np.maximum(angle, size)
+        assumptions[name] = size.max(), bool(moved), moved, named
+
+    def pulls(group: np.ndarray) -> np.ndarray:
+        """(cause, source, source): each source's strains towards what lies outside its group.
+        Scatter adds up over the partners, and is all put on the chief one."""
+        outside = (group[:, None] != group) | np.eye(m, dtype=bool)
+        left = scatter * outside
+        chief = np.eye(m)[left.argmax(axis=1)] * left.sum(axis=1, keepdims=True) / _MOST_SCATTER
+        return np.array([*strains.values(), chief]) * outside
+
+    alone = pulls(group := np.arange(m))
+    failing = alone.max(axis=2) > 1
+    cause, doubted = failing.argmax(axis=0), failing.any(axis=0)
+    verdict = np.where(doubted, np.array([*strains, "unstable"])[cause], "identified").astype(
+        object
+    )
+    verdict[np.isin(range(m), unsettled) & ~doubted] = "slow to converge"
+    # Sources that cannot stand alone join those to which they are most strongly drawn.
+    while (joining := pulls(group).max(axis=0) * doubted * (1 - np.eye(m))).max() > 1:
+        first, second = np.unravel_index(joining.argmax(), joining.shape)
+        group[group == group[second]] = group[first]
+    group = pd.factorize(group)[0]
+
+    together = (group[:, None] == group) & ~np.eye(m, dtype=bool)
+    partners = together | (alone.max(axis=0) > 1) & ~np.eye(m, dtype=bool)
+    sources = {
+        "verdict": verdict,
+        "group": group,
+        "confounded_with": [np.flatnonzero(row).tolist() for row in partners],
+        "angle": angle,
+        "recurrence": _recurrence(scatter.sum(axis=1)),
+    }
+    members = pd.DataFrame(
+        {
+            "sources": range(m),
+            "identified": pulls(group).max(axis=(0, 2)) <= 1,
+            "recurrence": _recurrence((scatter * ~together).sum(axis=1)),
+        }
+    )[together.any(axis=1)].groupby(pd.Series(group, name="group"))
+    return Verdicts(
+        pd.DataFrame(sources, pd.RangeIndex(m, name="source")),
+        members.agg({"sources": list, "identified": "all", "recurrence": "min"}),
+        pd.DataFrame(
+            assumptions.values(),
+            pd.Index(list(assumptions), name="assumption"),
+            ["degrees", "matters", "sources", "channels"],
+        ).astype({"matters": bool}),
+        angle > np.maximum(interval, _HARMLESS),
+    )
+
+
+def _posterior_leak(posterior: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The draws' mean leak, and the angle within which 90% of them lie. A source may turn towards
+    the others, or they towards it, and the greater counts."""
     A = posterior["A"].to_numpy()[:, :: -(-posterior.sizes["draw"] // _MOST_DRAWS)]
     noise, m = channel_units(posterior), A.shape[2]
-    gain = gains(A, unshrinking(A, noise, np.ones(m, bool)) @ A.mean(axis=(0, 1)), noise)
-    angle = np.quantile(_angles(gain), 0.9, axis=(0, 1))
-    chain_angle = _angles(gain.mean(axis=1)).max(axis=0)
-    leak = (gain**2).mean(axis=(0, 1))
-    leak = np.maximum(leak, leak.T) * (1 - np.eye(m))
-
-    gaussian = np.isin(range(m), findings.near_gaussian)
-    cause = np.select(
-        [
-            gaussian,
-            chain_angle > _WIDEST_CHAIN_ANGLE,
-            angle > _WIDEST_ANGLE,
-            np.array(findings.repeatability) < _LEAST_REPEATABILITY,
-            np.isin(range(m), unsettled),
-        ],
-        [
-            "near-Gaussian",
-            "chains disagree",
-            "poorly determined",
-            "restarts disagree",
-            "slow to converge",
-        ],
-        "identified",
-    )
-    partners = leak >= 0.3 * leak.max(axis=1, keepdims=True).clip(1e-300)
-    partners[gaussian] = (gaussian & ~np.eye(m, dtype=bool))[gaussian]
-    partners[cause == "identified"] = False
-    return Doubts(cause, [np.flatnonzero(row).tolist() for row in partners], angle)
+    squares = gains(A, unshrinking(A, noise, np.ones(m, bool)) @ A.mean(axis=(0, 1)), noise) ** 2
+    leaks = np.array([x / x.sum(axis=-1, keepdims=True) for x in (squares, squares.mT)])
+    leaks *= 1 - np.eye(m)
+    angle = np.quantile(_degrees(leaks.sum(axis=-1).max(axis=0)), 0.9, axis=(0, 1))
+    means = leaks.mean(axis=(1, 2))
+    return means[means.sum(axis=-1).argmax(axis=0), range(m)], angle
 
 
-def _angles(gain: np.ndarray) -> np.ndarray:
-    """How far each source has turned towards the others, or they towards it, in degrees."""
-    own = np.abs(np.einsum("...jj->...j", gain))
-    lengths = np.maximum(np.linalg.norm(gain, axis=-1), np.linalg.norm(gain, axis=-2))
-    return np.degrees(np.arccos(np.minimum(own / lengths, 1)))
+def _degrees(leak: np.ndarray) -> np.ndarray:
+    return np.degrees(np.arcsin(np.sqrt(leak.clip(0, 1))))
+
+
+def _recurrence(leak: np.ndarray) -> np.ndarray:
+    return _NEW_LEAK.cdf(_RECURS / leak.clip(1e-12))

@@ -19,7 +19,11 @@ class ExactProblem(Problem):
         shapes |= {"s": spec.noise_unit.shape, "phi": (m, spec.lags), "r": (m, K)}
         super().__init__(model, shapes)
         self.constants, self.noise = constants, spec.noise_groups is not None
-        self.missing, seen = np.isnan(spec.rows.values), observed_ties(spec)
+        self.missing, seen = spec.rows.latent, observed_ties(spec)
+        lower, upper = spec.rows.bounds() - spec.pilot.centre[np.nonzero(self.missing)[1]]
+        # A clipped cell lies above its limit if its side is 1, and below if it is -1.
+        self.sides = 1.0 * np.isfinite(lower) - np.isfinite(upper)
+        self.limits = np.select([self.sides > 0, self.sides < 0], [lower, upper])
         self.deviations = spec.rows.completed - spec.pilot.centre
         self.white = (constants.to_white @ self.deviations.T).astype(np.float32)
         self.basis = np.ascontiguousarray(np.linalg.inv(constants.to_white).T)

@@ -28,12 +28,18 @@ _CHUNK = 1024  # rows, whose bins then stay in the first-level cache
 
 class BandedCells(NamedTuple):
     """The missing cells, in order of row. Each is its value in `Series.white` plus inv(L') u,
-    where L L' is their precision under a Gaussian stand-in for the model."""
+    where L L' is their precision under a Gaussian stand-in for the model.
+
+    A softplus then bends a clipped cell to the far side of its limit.
+    """
 
     rows: Integers
     channels: Integers
     root: Floats  # each row of L, from its first nonzero entry to its diagonal
     ends: Integers  # where each of those rows starts in `root`, and where the last one ends
+    limits: Floats  # less the value in `Series.white`
+    bends: Floats  # the softplus's width: negative for a cell below its limit, 0 if it has none
+    openings: Floats  # output: the softplus's slope
 
 
 class Series(NamedTuple):
@@ -146,6 +152,11 @@ def filled_rows(series: Series, to_white: Floats) -> Singles:
         shift, earlier = shifts[i] / row[-1], shifts[i + 1 - len(row) : i]
         for k in range(len(earlier)):
             earlier[k] -= row[k] * shift
+        if cells.bends[i]:
+            excess = (shift - cells.limits[i]) / cells.bends[i]
+            softplus = max(excess, 0.0) + math.log1p(math.exp(-abs(excess)))
+            cells.openings[i] = math.exp(excess - softplus)
+            shift = cells.limits[i] + cells.bends[i] * softplus
         for c in range(len(white)):
             white[c, cells.rows[i]] += to_white[c, cells.channels[i]] * shift
     return white
@@ -156,7 +167,7 @@ def push_cells(series: Series, to_white: Floats, d_white: Singles) -> float:
     """Carry slopes in the rows on to the cells' forces.
 
     The cells have no normal prior of their own, so the sampler's is taken out of the forces, and
-    of the log density by the term returned.
+    of the log density by the term returned, which also holds the Jacobian of the bends.
     """
     cells, u = series.cells, cell_latents(series, series.latents)
     forces, solved, squares = cell_latents(series, series.forces), np.empty(len(u)), 0.0
@@ -165,6 +176,9 @@ def push_cells(series: Series, to_white: Floats, d_white: Singles) -> float:
         rest, earlier = 0.0, solved[i + 1 - len(row) : i]
         for c in range(len(d_white)):
             rest += to_white[c, cells.channels[i]] * d_white[c, cells.rows[i]]
+        if cells.bends[i]:
+            rest = rest * cells.openings[i] + (1 - cells.openings[i]) / cells.bends[i]
+            squares += 2 * math.log(cells.openings[i])
         for k in range(len(earlier)):
             rest = add_term(rest, -row[k] * earlier[k])
         solved[i] = rest / row[-1]

@@ -13,14 +13,25 @@ from bica.model.graph import ICAModel
 from bica.model.mixtures import raw_mixtures
 from bica.model.sources import weight_roots
 
+_START_SEED = 0x57A27  # not a small number, or it could repeat a user's simulated sources
+
 
 class NoisyProblem(Problem):
     def __init__(self, model: ICAModel) -> None:
         spec, pilot, values = model.spec, model.spec.pilot, model.spec.rows.values
         (m, K), n, unit = spec.mixtures.raw_knots.shape, len(pilot.scale), spec.noise_unit
         super().__init__(model, {"Z": (m, n), "z": (n,), "s": unit.shape, "r": (m, K), "t": (m,)})
-        self.gaps = Gaps(np.isnan(values)) if np.isnan(values).any() else None
+        latent = spec.rows.latent
+        self.gaps = Gaps(latent) if latent.any() else None
         standard, _, covariance = gaussian_completion((values - pilot.centre) / pilot.scale)
+        channel = np.nonzero(latent)[1]
+        self.bounds = (spec.rows.bounds() - pilot.centre[channel]) / pilot.scale[channel]
+        if spec.rows.gauges:  # start off the planes of the grid and of the limits
+            (lower, upper), rng = self.bounds, np.random.default_rng(_START_SEED)
+            start = ((spec.rows.completed - pilot.centre) / pilot.scale)[latent].clip(lower, upper)
+            closed = np.isfinite(upper - lower)
+            start[closed] = rng.uniform(lower[closed], upper[closed])
+            standard[latent] = start
         self.inverse_basis = pilot.white_basis(covariance)
         self.pilot_rows = (standard @ self.inverse_basis).astype(np.float32)
         self.target = NoisyTarget(

@@ -30,7 +30,7 @@ class NoisyPosterior:
         return A, np.linalg.pinv((A / noise).T) / noise, np.diag(noise**2)
 
     def source_mean(self, rows: GivenRows) -> np.ndarray:
-        return self._by_block(sources.source_mean, rows) @ self.unshrinking
+        return self._by_block(sources.source_mean, rows) @ self.unshrinking.T
 
     def source_interval(self, rows: GivenRows, prob: float) -> np.ndarray:
         return self._by_block(sources.source_interval, rows, prob)

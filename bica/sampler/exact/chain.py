@@ -75,7 +75,7 @@ class ExactChain(Chain):
         cells, self.noisy = int(problem.missing.sum()), n * problem.noise
         counts = np.r_[np.full(self.noisy, rows), np.diff([*range(0, cells, rows), cells])]
         sizes = np.bincount(problem.block[order.later], minlength=problem.block.max() + 1)
-        none = np.zeros(0, np.int64)
+        none, empty = np.zeros(0, np.int64), np.zeros(0)
         self.series = Series(
             white=problem.white.copy() if cells else problem.white,
             spans=order.spans,
@@ -83,7 +83,7 @@ class ExactChain(Chain):
             opening=order.opening,
             core=np.ones((len(sizes), problem.sources)),
             bits=np.ones((len(sizes), problem.sources), np.int64),
-            cells=BandedCells(none, none, np.zeros(0), np.zeros(1, np.int64)),
+            cells=BandedCells(none, none, empty, np.zeros(1, np.int64), empty, empty, empty),
             latents=np.zeros((len(counts), 1, rows), np.float32),
             counts=counts.astype(np.int64),
             forces=np.zeros((len(counts), 1, rows), np.float32),
@@ -145,7 +145,11 @@ class ExactChain(Chain):
         """The missing cells' present values, less their centre."""
         if not len(self.series.cells.rows):
             return np.zeros(0)
-        return self._law.mean + self._law.shifts(self._cell_latents().astype(float))
+        shifts, cells = self._law.shifts(self._cell_latents().astype(float)), self.series.cells
+        bent = cells.bends != 0
+        limits, bends = cells.limits[bent], cells.bends[bent]
+        shifts[bent] = limits + bends * np.logaddexp(0, (shifts[bent] - limits) / bends)
+        return self._law.mean + shifts
 
     def _cell_latents(self) -> np.ndarray:
         return self.series.latents[self.noisy :].reshape(-1)[: self.problem.missing.sum()]
@@ -174,5 +178,14 @@ class ExactChain(Chain):
         self._law = law = MissingCells(predictor, table, problem.spec.order.runs)
         table[problem.missing] = law.mean
         series.white[:] = self.target.to_white @ table.T
-        self._cell_latents()[:] = law.normals(cells - law.mean)
-        self.series = series._replace(cells=BandedCells(law.rows, law.channels, *law.packed_root()))
+        shifts, limits, bends = (
+            cells - law.mean,
+            problem.limits - law.mean,
+            problem.sides / law.root[0],
+        )
+        bent = bends != 0
+        beyond = ((shifts - limits)[bent] / bends[bent]).clip(1e-6)
+        shifts[bent] = limits[bent] + bends[bent] * (beyond + np.log(-np.expm1(-beyond)))
+        self._cell_latents()[:] = law.normals(shifts)
+        banded = law.rows, law.channels, *law.packed_root(), limits, bends, np.ones(len(bends))
+        self.series = series._replace(cells=BandedCells(*banded))

@@ -100,7 +100,8 @@ class NoisyChain(Chain):
         if gaps := self.problem.gaps:
             raw, _, psi = raw_parameters(position, self.target)
             stand_in = raw[-1], raw[:-1].T @ raw[:-1] + np.diag(psi)
-            self.cells = fit_cells(gaps, self.layout, self.rows, self.target.basis, *stand_in)
+            where = self.layout, self.rows, self.target.basis
+            self.cells = fit_cells(gaps, self.problem.bounds, *where, *stand_in)
 
     def _adapt(self, count: int, tuning: Tuning, memory: float) -> None:
         """Sweep, then refit the guide, tables, mass matrix and trajectories to those sweeps."""

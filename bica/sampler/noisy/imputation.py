@@ -1,4 +1,4 @@
-"""Metropolis on each row's missing cells, given u and the parameters.
+"""Metropolis on each row's missing, clipped and rounded cells, given u and the parameters.
 
 Proposals leave a Gaussian stand-in invariant: the one for Gaussian sources, at parameters fixed
 during warm-up. Only the sources' departure from that decides acceptance.
@@ -15,6 +15,8 @@ from bica.likelihood.noisy.target import NoisyTarget, raw_parameters
 from bica.likelihood.noisy.tiles import Layout
 from bica.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
 
+_BOUNDED_ROUNDS = 5  # many proposals fall out of bounds, and five cost a third of a trajectory
+
 
 class RowCells(NamedTuple):
     """One entry for each row with gaps. Its missing cells are the stand-in's mean plus root z."""
@@ -25,6 +27,8 @@ class RowCells(NamedTuple):
     z: Floats  # (row, cell)
     centres: Singles  # (row, coordinate): the row at z = 0, as the tiles hold it
     inverse_basis: Floats
+    bounds: Floats  # (2, row, cell): on root z
+    rounds: int  # of proposals in a sweep
 
 
 NO_CELLS = RowCells(
@@ -34,17 +38,33 @@ NO_CELLS = RowCells(
     z=np.zeros((0, 0)),
     centres=np.zeros((0, 0), np.float32),
     inverse_basis=np.zeros((0, 0)),
+    bounds=np.zeros((0, 0, 0)),
+    rounds=0,
 )
 
 
 def fit_cells(
-    gaps: Gaps, layout: Layout, rows: TiledRows, basis: Floats, mean: Floats, covariance: Floats
+    gaps: Gaps,
+    ends: Floats,
+    layout: Layout,
+    rows: TiledRows,
+    basis: Floats,
+    mean: Floats,
+    covariance: Floats,
 ) -> RowCells:
-    """The cells' present values, under the stand-in N(mean, covariance)."""
+    """The cells' present values, which `ends` (2, cell) bounds, under N(mean, covariance)."""
     tile, within = layout.tile[gaps.rows], layout.within[gaps.rows]
     x, inverse_basis = rows.tiles[tile, : len(basis), within] @ basis, np.linalg.inv(basis)
     shift, spread = gaps.conditional(x - mean, np.linalg.inv(covariance))
-    centres, roots = mean[gaps.channels] + shift, np.linalg.cholesky(spread)
+    centres, bounds = mean[gaps.channels] + shift, np.zeros((2, *shift.shape))
+    bounds[:, gaps.real] = ends
+    if (closed := np.isfinite(bounds).all(axis=0) & gaps.real).any():
+        # The stand-in takes an interval for a normal measurement with a uniform law's variance.
+        lower, upper = np.where(closed, bounds, [[[0]], [[1]]])
+        weights = 12 * closed / (upper - lower) ** 2
+        spread = np.linalg.inv(np.linalg.inv(spread) + weights[:, None] * np.eye(shift.shape[1]))
+        centres += np.matvec(spread, weights * ((lower + upper) / 2 - centres))
+    roots = np.linalg.cholesky(spread)
     deviations = (gaps.gathered(x) - centres) * gaps.real
     return RowCells(
         places=np.column_stack([tile, within, gaps.real.sum(axis=1)]),
@@ -53,6 +73,8 @@ def fit_cells(
         z=np.linalg.solve(roots, deviations[:, :, None])[:, :, 0].copy(),
         centres=(gaps.filled(x, centres) @ inverse_basis).astype(np.float32),
         inverse_basis=inverse_basis,
+        bounds=bounds - centres,
+        rounds=_BOUNDED_ROUNDS if np.isfinite(ends).any() else 1,
     )
 
 
@@ -78,9 +100,12 @@ def propose_cells(
         for i in range(count):
             proposal[row, i] = keep * cells.z[row, i] + step * rng.standard_normal()
             hurdle += 0.5 * (cells.z[row, i] ** 2 - proposal[row, i] ** 2)
-            move[i] = 0
+            move[i], deviation = 0, 0.0
             for k in range(i + 1):
                 move[i] += cells.roots[row, i, k] * (proposal[row, k] - cells.z[row, k])
+                deviation += cells.roots[row, i, k] * proposal[row, k]
+            if not cells.bounds[0, row, i] < deviation < cells.bounds[1, row, i]:
+                hurdle = math.inf
         for i in range(count):
             channel, pull = cells.channels[row, i], 0.0
             for c in range(pulls.shape[2]):

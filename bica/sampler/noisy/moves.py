@@ -56,9 +56,9 @@ def run_sweeps(
     old_latents, state = scratch[1], _evaluate(position, target, rows, evaluator)
     log_weights, accepted, gaps = rows.log_weights.copy(), True, len(cells.z) > 0
     for sweep in range(len(out.draws)):
-        if gaps:
-            if not accepted:
-                _evaluate(position, target, rows, evaluator)
+        if gaps and not accepted:
+            _evaluate(position, target, rows, evaluator)
+        for _ in range(cells.rounds):
             proposed, hurdles = propose_cells(cells, rows, position, target, rng, log_weights)
             _evaluate(position, target, rows, evaluator)
             settle_cells(cells, rows, proposed, hurdles, log_weights)

@@ -1,0 +1,124 @@
+"""How far the record's departures from the model move each source.
+
+A long real record fails every test, so a test only decides whether there is anything to measure.
+The measure is a leak, as in `refits`. docs/assumptions.md explains each.
+"""
+
+import numpy as np
+from scipy.stats import chi2
+
+from bica import autoregression as ar
+from bica.densities.gaussianity import looks_gaussian
+from bica.densities.table import fitted_scores
+from bica.identify import matching_order
+from bica.model.spec import Departure, Pilot
+from bica.pilot.dependence import LEVEL, delays, dependence
+from bica.pilot.refits import SPLITS, Refitter
+from bica.pilot.start import PilotFitter
+
+_MOST_LEVEL_CHANGES = 6  # a record with more has lost its verdicts by then
+
+
+def find_departures(refitter: Refitter, pilot: Pilot, kept: np.ndarray) -> dict[str, Departure]:
+    """By name, for each assumption that this record and model allow a check of."""
+    fitter, (m, n) = refitter.fitter, pilot.mixing.shape
+    sources = refitter.unmixing @ refitter.series.T
+    runs = ar.stretches(refitter.rows, refitter.run)
+    for block in np.unique(refitter.block):  # the model accounts for each block's scale
+        sources[:, refitter.block == block] /= (
+            sources[:, refitter.block == block].std(axis=1)[:, None].clip(1e-6)
+        )
+    spans = ar.spans_of(runs, fitter.lags)
+    z = ar.innovations(sources, pilot.filters[0], spans)
+    z = (z - z.mean(axis=1, keepdims=True)) / z.std(axis=1, keepdims=True)
+    spectra = ar.own_autocovariances(sources, runs, fitter.lags)
+    found = {"independence": Departure(dependence(z, spectra), [])}
+    if refitter.in_time_order:
+        series = z if fitter.lags else pilot.sources(fitter.completed[kept]).T
+        found["no delays"] = Departure(
+            delays(series, bool(fitter.lags) and fitter.noise != "none"), []
+        )
+        found["steady mixing"] = Departure(_changing_mixing(refitter, z), [])
+        found["steady level"] = _changing_level(refitter, pilot, runs)
+    if m < fitter.spanning.sum():
+        found |= _more_sources(
+            fitter, pilot, min(n, m + max(2, m // 4), int(fitter.spanning.sum()))
+        )
+    return found
+
+
+def _changing_mixing(refitter: Refitter, z: np.ndarray) -> np.ndarray:
+    """Refits to the earlier and the later half, and to the middle and the ends, for the pairs of
+    sources whose estimating equations differ between those."""
+    (m, count), rows = z.shape, len(refitter.rows)
+    scores, leak = np.array([fitted_scores(x) for x in z]), np.zeros((m, m))
+    for split in SPLITS[:2]:
+        signs = np.where(split[len(split) * np.arange(count) // count], 1.0, -1.0)
+        contrast = (scores * (signs - signs.mean())) @ z.T
+        differs = contrast**2 > chi2.isf(2 * LEVEL / m, 1) * (scores**2 @ z.T**2)
+        np.fill_diagonal(differs, False)
+        if differs.any():
+            half = split[len(split) * np.arange(rows) // rows]
+            both = [refitter.leak(marks, refitter.unmixing) for marks in (half, ~half)]
+            leak = np.maximum(leak, np.max(both, axis=0) * (differs | differs.T))
+    return leak
+
+
+def _changing_level(refitter: Refitter, pilot: Pilot, runs: np.ndarray) -> Departure:
+    """A refit without any steps and trend that an autoregression cannot account for."""
+    fitter, series, rows = refitter.fitter, refitter.series, np.arange(len(refitter.rows))
+    sources, lags = series @ refitter.unmixing.T, ar.most_automatic_lags(runs)
+    regressors, m = [np.ones(len(rows))], refitter.sources
+
+    def without(table: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        span = np.linalg.qr(np.transpose([*regressors, *more])).Q
+        return table - span @ (span.T @ table)
+
+    def cost(*more: np.ndarray) -> float:
+        left = ar.own_autocovariances(without(sources, *more).T, runs, lags)
+        return len(rows) * np.log(ar.yule_walker(left)[1]).sum()
+
+    while len(regressors) <= min(_MOST_LEVEL_CHANGES, len(rows) // 50):
+        sums = (without(sources).cumsum(axis=0)[:-1] ** 2).sum(axis=1)
+        step = 1.0 * (rows > (sums / rows[1:] / rows[:0:-1]).argmax())
+        best = min([step, rows / len(rows)], key=cost)
+        if cost() - cost(best) < chi2.isf(LEVEL / len(rows), m):
+            break
+        regressors.append(best)
+    if len(regressors) == 1:
+        return Departure(np.zeros((m, m)), [])
+    standard = (fitter.completed[refitter.rows] - pilot.centre) / pilot.scale
+    moved = (standard - without(standard)).var(axis=0)
+    leak = refitter.leak(rows >= 0, True, without(series))
+    return Departure(leak, np.flatnonzero(moved > moved.max() / 4).tolist())
+
+
+def _more_sources(fitter: PilotFitter, pilot: Pilot, count: int) -> dict[str, Departure]:
+    """A refit with more sources. Further ones with a shape or a memory show up a blend. Gaussian
+    ones are noise that the channels share, if taking them out sharpens the others."""
+    larger, m = fitter.pilot(count), len(pilot.mixing)
+    gains, larger_gains = (fitter.gains(x, slice(None)) for x in (pilot, larger))
+    shaped, parts = ~looks_gaussian(larger_gains), pilot.unmixing @ larger.mixing.T
+    own, none = matching_order(parts.T)[0], np.zeros((m, m))
+    shares = parts**2 / (parts**2).sum(axis=1, keepdims=True) * shaped
+    shares[range(m), own] = 0
+    further = shaped.sum() > (~looks_gaussian(gains)).sum()
+    blend = shares[:, own] + np.diag(np.delete(shares, own, axis=1).sum(axis=1))
+    found = {"enough sources": Departure(blend * further, [])}
+    if fitter.noise == "none":
+        return found
+    found["independent noise"] = Departure(none, [])
+    sharper = 2 * (larger_gains[own].sum() - gains.sum()) > chi2.isf(
+        LEVEL / 10, 2 * m * (count - m) + m
+    )
+    if sharper and not further:
+        maps, before = (x / pilot.scale for x in (larger.mixing[own], pilot.mixing))
+        cosines = (
+            (maps * before).sum(axis=1)
+            / np.linalg.norm(maps, axis=1)
+            / np.linalg.norm(before, axis=1)
+        )
+        shared = ((np.delete(larger.mixing, own, axis=0) / pilot.scale) ** 2).sum(axis=0)
+        channels = np.flatnonzero(shared > shared.max() / 4).tolist()
+        found["independent noise"] = Departure(np.diag(1 - cosines**2), channels)
+    return found
