@@ -84,9 +84,9 @@ def real_sources(seed, count=6, rows=4096):
 
 def odd_and_even(subject):
     """Two records in the joint principal components: of the 24 stretches of both runs, the odd
-    ones and the even ones. Each is labelled as epochs. Also their rows, and the axes."""
+    ones and the even ones. Each is labelled as epochs. Also the axes."""
     runs, axes = two_runs(subject)
     stretches = np.arange(2 * ROWS).reshape(24, -1)
     index = pd.MultiIndex.from_product([range(12), range(ROWS // 12)], names=["epoch", "time"])
     rows = [stretches[first::2].ravel() for first in (0, 1)]
-    return [pd.DataFrame(np.vstack(runs)[at], index) for at in rows], rows, axes
+    return [pd.DataFrame(np.vstack(runs)[at], index) for at in rows], axes

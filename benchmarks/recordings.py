@@ -2,7 +2,7 @@
 
     BICA_DATA=FOLDER python benchmarks/recordings.py [--jobs N] [--subjects 1 2 ...] [STUDY ...]
 
-The studies are ecg, speech, air, eeglab, leukaemia, eegmmidb, two_runs and low_passed.
+The studies are ecg, speech, air, eeglab, leukaemia, eegmmidb, two_runs, low_passed and halves.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from eeg_data import (
     SUBJECTS,
     blink_left,
     dipolar,
+    odd_and_even,
     recording,
     recurring,
     two_runs,
@@ -139,11 +140,44 @@ def all_subjects(subjects, jobs, low_pass):
     print("Means, and the median blink left", means.round(3).to_string(), sep="\n")
 
 
+def one_subject_halves(subject):
+    """A row for each source of the fits to the odd and to the even stretches."""
+    records, axes = odd_and_even(subject)
+    fits, both = [fitted(X) for X in records], np.vstack(two_runs(subject)[0])
+    sources = [(both - both.mean(axis=0)) @ fit.components_.T for fit, _ in fits]
+    likeness = np.abs(np.corrcoef(*sources, rowvar=False)[:SOURCES, SOURCES:])
+    tables = []
+    for half, (fit, seconds) in enumerate(fits):
+        maps, table = fit.mixing_.T @ axes, fit.verdicts_.assign(subject=subject, half=half)
+        left = sum(map(blink_left, 2 * [subject], RUNS, np.split(sources[half], 2), 2 * [maps]))
+        known = fit.groups_.query("identified")["sources"].map(len)
+        table["known among"] = table["group"].map(known).mask(fit.identified_, 1)
+        table["recurs"], table["blink"] = likeness.max(axis=1 - half) > 0.9, left == left.min()
+        counts, blink = table["verdict"].value_counts().to_dict(), table.iloc[left.argmin()]
+        blink = blink[["verdict", "known among"]].tolist()
+        print(subject, half, fit.converged_, f"{seconds:.0f} CPU s", counts, blink, flush=True)
+        tables.append(table)
+    return pd.concat(tables)
+
+
+def halves(subjects, jobs):
+    table = pd.concat(Parallel(jobs)(map(delayed(one_subject_halves), subjects)))
+    identified = table.query("verdict == 'identified'")
+    print(
+        f"{len(identified) / 2 / len(subjects):.1f} identified, of which {identified['recurs'].mean():.3f} recur"
+    )
+    for stated in (0.5, 0.7, 0.9):
+        near = table[(table["recurrence"] - stated).abs() < 0.07]
+        print(f"recurrence near {stated}: {near['recurs'].mean():.2f} of {len(near)} recur")
+    print(table.query("blink").pivot(index="half", columns="subject", values="known among"))
+
+
 if __name__ == "__main__":
     studies = {study.__name__: study for study in (ecg, speech, air, eeglab, leukaemia)}
     studies["eegmmidb"] = lambda: eegmmidb(options.subjects, options.jobs)
     studies["two_runs"] = lambda: all_subjects(options.subjects, options.jobs, None)
     studies["low_passed"] = lambda: all_subjects(options.subjects, options.jobs, 40)
+    studies["halves"] = lambda: halves(options.subjects, options.jobs)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=[*studies])
     parser.add_argument("--subjects", type=int, nargs="+", default=SUBJECTS)

@@ -152,7 +152,7 @@ def build_model(
         inflation=left,
         evidence=choice.evidence,
         near_gaussian=confounded.tolist(),
-        scatter=refitter.scatter(),
+        scatter=refitter.scatter,
         departures=find_departures(refitter, pilot, kept),
         reasons=choice.reasons + [_DITHER_REASON] * bool(dithered),
     )

@@ -13,7 +13,8 @@ from bica.densities.table import fitted_scores
 from bica.identify import matching_order
 from bica.model.spec import Departure, Pilot
 from bica.pilot.dependence import LEVEL, delays, dependence
-from bica.pilot.refits import SPLITS, Refitter
+from bica.pilot.refits import SPLITS, STRETCHES, Refitter
+from bica.pilot.spectra import predictable
 from bica.pilot.start import PilotFitter
 
 _MOST_LEVEL_CHANGES = 6  # a record with more has lost its verdicts by then
@@ -28,6 +29,8 @@ def find_departures(refitter: Refitter, pilot: Pilot, kept: np.ndarray) -> dict[
         sources[:, refitter.block == block] /= (
             sources[:, refitter.block == block].std(axis=1)[:, None].clip(1e-6)
         )
+    if fitter.lags and (exact := predictable(sources, runs, pilot.filters[0])):
+        sources[exact] += ar.guard_noise(len(exact), sources.shape[1])
     spans = ar.spans_of(runs, fitter.lags)
     z = ar.innovations(sources, pilot.filters[0], spans)
     z = (z - z.mean(axis=1, keepdims=True)) / z.std(axis=1, keepdims=True)
@@ -48,19 +51,30 @@ def find_departures(refitter: Refitter, pilot: Pilot, kept: np.ndarray) -> dict[
 
 
 def _changing_mixing(refitter: Refitter, z: np.ndarray) -> np.ndarray:
-    """Refits to the earlier and the later half, and to the middle and the ends, for the pairs of
-    sources whose estimating equations differ between those."""
+    """Refits to the rows before and after the likeliest change, and to the middle and the ends, if
+    the sources' estimating equations differ between those. What chance would give is taken off."""
     (m, count), rows = z.shape, len(refitter.rows)
     scores, leak = np.array([fitted_scores(x) for x in z]), np.zeros((m, m))
-    for split in SPLITS[:2]:
-        signs = np.where(split[len(split) * np.arange(count) // count], 1.0, -1.0)
-        contrast = (scores * (signs - signs.mean())) @ z.T
-        differs = contrast**2 > chi2.isf(2 * LEVEL / m, 1) * (scores**2 @ z.T**2)
-        np.fill_diagonal(differs, False)
-        if differs.any():
-            half = split[len(split) * np.arange(rows) // rows]
-            both = [refitter.leak(marks, refitter.unmixing) for marks in (half, ~half)]
-            leak = np.maximum(leak, np.max(both, axis=0) * (differs | differs.T))
+    parts = np.array_split(np.arange(count), STRETCHES)
+    sums, squares = (
+        np.array([x[:, at] @ y[:, at].T * (1 - np.eye(m)) for at in parts])
+        for x, y in [(scores, z), (scores**2, z**2)]
+    )
+
+    def contrast(split: np.ndarray) -> np.ndarray:
+        """Each entry is chi-squared, with one degree of freedom, if the mixing is steady."""
+        weights = split - split.mean()
+        return (sums.T @ weights).T ** 2 / (squares.T @ weights**2).T.clip(1e-300)
+
+    cuts = np.arange(STRETCHES) < np.arange(STRETCHES // 4, 3 * STRETCHES // 4 + 1)[:, None]
+    for split in (max(cuts, key=lambda cut: (contrast(cut) ** 2).sum()), SPLITS[1]):
+        found = np.maximum(contrast(split), contrast(split).T)
+        if found.max() > chi2.isf(LEVEL / m, 1):
+            marks = split[STRETCHES * np.arange(rows) // rows]
+            for part in (marks, ~marks):
+                chance = refitter.scatter * (1 / part.mean() - 1)
+                excess = refitter.leak(part, refitter.unmixing) - chance
+                leak = np.maximum(leak, excess * (found > chi2.isf(0.05, 1)))
     return leak
 
 

@@ -13,8 +13,8 @@ LEVEL = 0.002  # of each test
 _MOST_ROWS = 20_000
 _LONGEST_DELAY = 64  # rows
 # Log-likelihoods that a turn must gain: in all, and in each row. The second is about what two
-# Laplace sources lose when they are turned by 20 degrees.
-_CHANCE_GAIN, _LEAST_GAIN = 12.0, 0.04
+# Laplace sources lose when they are turned by 10 degrees.
+_CHANCE_GAIN, _LEAST_GAIN = 12.0, 0.02
 _ANY_ANGLE = 0.5  # the leak of a pair that may as well be turned by 45 degrees
 
 

@@ -8,6 +8,8 @@ Each result is a leak, (source, source): the share of a refitted source's varian
 each of the pilot's other sources. The diagonal holds the share that comes from none of them.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy.linalg import hadamard
 
@@ -17,10 +19,10 @@ from bica.model.spec import Pilot
 from bica.pilot.separate import Start, separate
 from bica.pilot.start import PilotFitter
 
-_STRETCHES = 16
+STRETCHES = 16
 # Each marks half of the stretches, and any two overlap in a quarter. They go by how often they
 # switch: the first is the earlier half, and the last is every other stretch.
-SPLITS = np.array(sorted(hadamard(_STRETCHES) > 0, key=lambda marks: np.diff(marks).sum())[1:])
+SPLITS = np.array(sorted(hadamard(STRETCHES) > 0, key=lambda marks: np.diff(marks).sum())[1:])
 _INTERLEAVED = SPLITS[[6, 8, 10, 14]]
 _JITTER = 1e-3  # keeps a half of full rank, even if a source is silent all through it
 
@@ -43,6 +45,7 @@ class Refitter:
         self.covariance = root @ root.T
         self.in_time_order = not ar.is_sorted(fitter.data.values)
 
+    @cached_property
     def scatter(self) -> np.ndarray:
         """The mean leak of eight refits from random starts. Each has half of every block."""
         order = np.arange(len(self.rows))
@@ -50,7 +53,7 @@ class Refitter:
         order = order[np.argsort(self.block[order], kind="stable")]
         sizes = np.bincount(self.block)
         place = (np.argsort(order) - (np.cumsum(sizes) - sizes)[self.block]) / sizes[self.block]
-        splits = _INTERLEAVED[:, (_STRETCHES * place).astype(int)]
+        splits = _INTERLEAVED[:, (STRETCHES * place).astype(int)]
         return np.mean([self.leak(half, start=True) for half in (*splits, *~splits)], axis=0)
 
     def leak(self, marks: np.ndarray, start: Start, series: np.ndarray | None = None) -> np.ndarray:
