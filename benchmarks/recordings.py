@@ -149,7 +149,8 @@ def one_subject_halves(subject):
     tables = []
     for half, (fit, seconds) in enumerate(fits):
         maps, table = fit.mixing_.T @ axes, fit.verdicts_.assign(subject=subject, half=half)
-        left = sum(map(blink_left, 2 * [subject], RUNS, np.split(sources[half], 2), 2 * [maps]))
+        by_run = zip(RUNS, np.split(sources[half], 2), strict=True)
+        left = sum(blink_left(subject, run, part, maps) for run, part in by_run)
         known = fit.groups_.query("identified")["sources"].map(len)
         table["known among"] = table["group"].map(known).mask(fit.identified_, 1)
         table["recurs"], table["blink"] = likeness.max(axis=1 - half) > 0.9, left == left.min()
@@ -163,9 +164,8 @@ def one_subject_halves(subject):
 def halves(subjects, jobs):
     table = pd.concat(Parallel(jobs)(map(delayed(one_subject_halves), subjects)))
     identified = table.query("verdict == 'identified'")
-    print(
-        f"{len(identified) / 2 / len(subjects):.1f} identified, of which {identified['recurs'].mean():.3f} recur"
-    )
+    count, share = len(identified) / 2 / len(subjects), identified["recurs"].mean()
+    print(f"{count:.1f} identified, of which {share:.3f} recur")
     for stated in (0.5, 0.7, 0.9):
         near = table[(table["recurrence"] - stated).abs() < 0.07]
         print(f"recurrence near {stated}: {near['recurs'].mean():.2f} of {len(near)} recur")

@@ -50,7 +50,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
     assumptions = {}
     for name in filter(findings.departures.__contains__, ASSUMPTIONS):
         leak, channels = findings.departures[name]
-        assumption, size = ASSUMPTIONS[name], _degrees(leak.sum(axis=1))
+        assumption, size = ASSUMPTIONS[name], _degrees(leak.max(axis=1))
         least = _TOLERATED if assumption.always_strained and spec.lags else _HARMLESS
         strain = leak / np.sin(np.radians(interval.clip(least, 90)))[:, None] ** 2
         moved = np.flatnonzero((strain.max(axis=1) > 1) & ~gaussian).tolist()
@@ -60,10 +60,13 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
 
     def pulls(group: np.ndarray) -> np.ndarray:
         """(cause, source, source): each source's strains towards what lies outside its group.
-        Scatter adds up over the partners, and is all put on the chief one."""
+        Scatter is the group's mean, over all partners, and is put on each source's chief one."""
         outside = (group[:, None] != group) | np.eye(m, dtype=bool)
-        left = scatter * outside
-        chief = np.eye(m)[left.argmax(axis=1)] * left.sum(axis=1, keepdims=True) / _MOST_SCATTER
+        chief = (
+            np.eye(m)[(scatter * outside).argmax(axis=1)]
+            * _group_leak(scatter, group)[:, None]
+            / _MOST_SCATTER
+        )
         return np.array([*strains.values(), chief]) * outside
 
     alone = pulls(group := np.arange(m))
@@ -92,7 +95,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
         {
             "sources": range(m),
             "identified": pulls(group).max(axis=(0, 2)) <= 1,
-            "recurrence": _recurrence((scatter * ~together).sum(axis=1)),
+            "recurrence": _recurrence(_group_leak(scatter, group)),
         }
     )[together.any(axis=1)].groupby(pd.Series(group, name="group"))
     return Verdicts(
@@ -118,6 +121,12 @@ def _posterior_leak(posterior: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     angle = np.quantile(_degrees(leaks.sum(axis=-1).max(axis=0)), 0.9, axis=(0, 1))
     means = leaks.mean(axis=(1, 2))
     return means[means.sum(axis=-1).argmax(axis=0), range(m)], angle
+
+
+def _group_leak(leak: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """For each source, the mean over its group of the leak from outside that group."""
+    outside = (leak * (group[:, None] != group)).sum(axis=1) + np.diag(leak)
+    return np.bincount(group, outside)[group] / np.bincount(group)[group]
 
 
 def _degrees(leak: np.ndarray) -> np.ndarray:
