@@ -20,10 +20,11 @@ from bica.gaps.within_rows import gaussian_completion
 from bica.model.settings import Hyperparameters
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
-from bica.posterior.checks import Checks, clear_offset
+from bica.posterior.checks import Checks
 from bica.posterior.exact import ExactPosterior
 from bica.posterior.labels import channel_units, typical_turn, unshrinking
 from bica.posterior.noisy.fit import NoisyPosterior
+from bica.posterior.readings import clear_offset, envelope, unclipped
 from bica.posterior.sources import marked
 from bica.posterior.storage import read_fit, read_spec, write_fit
 from bica.summary import Summary, summarise
@@ -219,7 +220,7 @@ class BICA(ICAEstimator):
         data, rows = self.data_, self.spec_.rows
         kept = np.searchsorted(data.rows, rows.positions)
         runs = stretches(rows.positions, data.epochs[kept], rows.block)
-        return GivenRows(data.values[kept], rows.block, runs)
+        return self._readings(GivenRows(data.values[kept], rows.block, runs))[0]
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -241,7 +242,13 @@ class BICA(ICAEstimator):
         )
 
     def _given(self, X: Any, blocks: Any) -> GivenRows:
-        return self._rows_of(self._live_table(X), blocks)
+        return self._readings(self._rows_of(self._live_table(X), blocks))[0]
+
+    def _readings(self, rows: GivenRows, prob: float | None = None) -> list[GivenRows]:
+        """The rows with any clipped cells at their median, and given `prob` at their extremes."""
+        levels = [0.5] if prob is None else [0.5, (1 - prob) / 2, (1 + prob) / 2]
+        found = [unclipped(rows.values, self.spec_, level) for level in levels]
+        return [rows] if found[0] is rows.values else [rows._replace(values=x) for x in found]
 
     def _rows_of(self, table: Table, blocks: Any) -> GivenRows:
         """The fitted channels. Rows that were set aside, or are marked bad, stand alone."""
@@ -287,7 +294,8 @@ class BICA(ICAEstimator):
 
     def source_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
         """The lower and upper ends of each row's equal-tailed interval for the sources."""
-        lower, upper = self._rows_posterior.source_interval(self._given(X, blocks), prob)
+        readings = self._readings(self._rows_of(self._live_table(X), blocks), prob)
+        lower, upper = envelope([self._rows_posterior.source_interval(x, prob) for x in readings])
         if not isinstance(X, pd.DataFrame):
             return lower, upper
         names = self.get_feature_names_out()
@@ -329,21 +337,20 @@ class BICA(ICAEstimator):
         may belong to the sources or not, and the band allows for both.
         """
         table, excluded = self._live_table(X), marked(exclude, self.n_components_)[:, None]
-        rows, mean = self._rows_of(table, blocks), self.mean_[self.kept_channels_]
+        kept, expansion = self.kept_channels_, self.data_.expansion
 
-        def change(rows: GivenRows) -> np.ndarray:
-            expansion = self.data_.expansion
-            return self._rows_posterior.combined(rows, lambda A: -(A * excluded) @ expansion, prob)
+        def band(rows: GivenRows, offset: Any = 0) -> np.ndarray:
+            given, centred = table.values.copy(), rows._replace(values=rows.values - offset)
+            given[:, kept] = rows.values
+            return given + self._rows_posterior.combined(
+                centred, lambda A: -(A * excluded) @ expansion, prob
+            )
 
-        centre, lower, upper = change(rows)
-        if (
-            offset := clear_offset(rows.values - mean, self.components_[:, self.kept_channels_])
-        ).any():
-            _, other_lower, other_upper = change(rows._replace(values=rows.values - offset))
-            lower, upper = np.minimum(lower, other_lower), np.maximum(upper, other_upper)
-        cleaned, lower, upper = (
-            self._labelled_like(X, table.values + x) for x in (centre, lower, upper)
-        )
+        readings = self._readings(self._rows_of(table, blocks), prob)
+        bands = [band(rows) for rows in readings]
+        offset = clear_offset(readings[0].values - self.mean_[kept], self.components_[:, kept])
+        bands += [band(readings[0], offset)] if offset.any() else []
+        cleaned, lower, upper = (self._labelled_like(X, x) for x in (bands[0][0], *envelope(bands)))
         return cleaned, lower, upper
 
     def _expanded(self, band: np.ndarray) -> list[np.ndarray]:

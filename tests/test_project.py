@@ -142,7 +142,7 @@ def test_format_version_1_opens_with_gaps_blocks_lu_thinning_and_widening():
     """The score is the one that bica 0.1.0 gave for this file."""
     fit = bica.load(ROOT / "tests" / "fits" / "version-1-awkward.nc")
     assert fit.score(fit.data_.values) == pytest.approx(-5.007960185)
-    for words in ("One row in every 2", "widened", "cells are missing"):
+    for words in ("One row in every 2", "widens", "cells are missing"):
         assert any(words in note for note in fit.summary().notes)
     assert "block_tilt" in fit.model_.named_vars and "variance_a" not in fit.model_.named_vars
     assert np.isfinite(bica.sample(fit.model_, draws=5, tune=5)["posterior"]["A"]).all()

@@ -1,7 +1,7 @@
 """Every flag of the command line. Nothing heavy is imported, so that --help is instant."""
 
 import csv
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -62,6 +62,10 @@ MODEL: dict[str, dict[str, Any]] = {
     "noise": {
         "choices": ["auto", "none", "shared", "channel"],
         "help": "no noise term, one noise sd, or one for each channel (default: auto)",
+    },
+    "correction": {
+        "action": BooleanOptionalAction,
+        "help": "widen intervals that misfit would make too narrow (the default)",
     },
     "thin": {
         "type": _whole(1, "auto"),

@@ -41,10 +41,11 @@ def reliability(fit: Any, *, ax: Axes | None = None) -> Axes:
         remarks, reach = [f"{value:.3f}" for value in lengths], 1.0
     else:
         require_bayesian(fit)
-        lengths, caption = fit.verdicts_["angle"], "degrees within which 90% of draws lie"
+        lengths, caption = fit.verdicts_["angle"], "degrees by which it may be off"
         shades, reach = [colour(fit, source) for source in numbers], max(30, lengths.max())
         remarks = [
             f"{row.verdict}{'' if row.converged else ', not converged'}; "
+            f"{f'group {row.group}; ' * (row.group in fit.groups_.index)}"
             f"{row.variance_share:.1%} of variance"
             for row in fit.verdicts_.itertuples()
         ]

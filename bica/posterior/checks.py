@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from scipy.stats import kstwo, t
+from scipy.stats import kstwo
 
 from bica.data.rank import spread_sample
 from bica.densities.kernels import draw_mixture
@@ -12,7 +12,6 @@ from bica.posterior.blocks import MIXTURE
 
 REPLICATES = 20  # their range is then about a 90% band
 _MOST_ROWS = 5000  # with more, departures too small to matter would be flagged
-_BATCHES = 10  # few, so that each is long beside a source's memory
 _LEVEL = 0.01  # for all sources together
 _LEAST_DEPENDENCE = 0.1  # a smaller correlation is not worth a note, even if it is real
 
@@ -44,19 +43,6 @@ def predictive_checks(
     tables = [values, *(_replicate(block, rng, *(x[at] for x in arrays)) for at in picks)]
     unmixed = np.array([np.where(np.isnan(values), 0, x - centre) @ unmixing.T for x in tables])
     return compared(unmixed)
-
-
-def clear_offset(deviations: np.ndarray, unmixing: np.ndarray) -> np.ndarray:
-    """The mean of rows (rows, channels) less the fit's mean, or zeros if chance could give it.
-
-    The test is Student's, on each source's means over batches of consecutive rows.
-    """
-    complete = deviations[~np.isnan(deviations).any(axis=1)]
-    if (count := min(len(complete), _BATCHES)) < 3:
-        return np.zeros(deviations.shape[1])
-    means = np.array([x.mean(axis=0) for x in np.array_split(complete, count)]) @ unmixing.T
-    limit = t.isf(_LEVEL / 10 / len(unmixing), count - 1) * means.std(axis=0, ddof=1) / count**0.5
-    return complete.mean(axis=0) * (np.abs(means.mean(axis=0)) > limit).any()
 
 
 def checked_rows(count: int) -> np.ndarray:

@@ -22,16 +22,18 @@ from bica.plots.panels import require_bayesian
 
 _MOST = {"rows": 2500, "sources": 64, "entries": 4096}  # that a page can show legibly
 
+_FLAGS = ("converged", "only_upper_bound", "identified", "matters")
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "angle": "{:.1f}°".format,
+    "degrees": "{:.0f}°".format,
+    "recurrence": "{:.2f}".format,
     "variance_share": "{:.1%}".format,
-    "confounded_with": lambda others: listed(others, "{}"),
+    **dict.fromkeys(["confounded_with", "sources", "channels"], lambda some: listed(some, "{}")),
     "r_hat": "{:.3f}".format,
     "ess": "{:.0f}".format,
     "tail_ess": "{:.0f}".format,
     "mcse_in_sds": "{:.3f}".format,
-    "converged": lambda flag: "yes" if flag else "no",
-    "only_upper_bound": lambda flag: "yes" if flag else "no",
+    **dict.fromkeys(_FLAGS, lambda flag: "yes" if flag else "no"),
 }
 
 

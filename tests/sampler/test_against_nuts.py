@@ -61,3 +61,17 @@ def test_step_method_gives_the_same_posterior_and_consistent_sources():
     S, A, mean, sigma = (stepped[x].to_numpy() for x in ("S", "A", "mean", "sigma"))
     residuals = (X - mean[:, :, None] - S @ A) / sigma[:, :, None, None]
     assert residuals.std() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("noise", ["channel", "none"])
+def test_clipped_and_rounded_cells_agree_with_their_likelihood(noise):
+    """Against NUTS on the PyMC model, which has the intervals' probabilities."""
+    X = bica.simulate(["uniform"], mixing=[[1], [0.6]], rows=30, noise=0.5, random_state=0).X
+    X[:, 0] = X[:, 0].clip(max=np.sort(X[:, 0])[-8])
+    X[:, 1] = np.round(X[:, 1] * 2) / 2 if noise == "channel" else X[:, 1]
+    model = bica.build_model(X, 1, lags=0, noise=noise, knots=3, bandwidth=0.8, random_state=0)
+    assert model.spec.rows.latent.sum() == (38 if noise == "channel" else 8)
+    ours = bica.sample(model, draws=3000, random_state=0, progressbar=False)["posterior"]
+    nuts = pm.sample(1500, tune=500, target_accept=0.9, model=model, **NUTS)["posterior"]
+    names = [name for name in ("A", "mean", "sigma") if name in ours]
+    assert_same_means(*({x: np.abs(draws[x].to_numpy()) for x in names} for draws in (ours, nuts)))

@@ -9,7 +9,7 @@ import xarray as xr
 from bica.model.spec import Findings
 from bica.trust.convergence import assess
 
-SPEC = SimpleNamespace(findings=Findings(repeatability=8 * [1.0]), large=False)
+SPEC = SimpleNamespace(findings=Findings(), large=False)
 
 
 def posterior(change=np.asarray):

@@ -3,10 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from monte_carlo import assert_same_means
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from troubles import TROUBLES
@@ -71,18 +73,11 @@ def test_an_average_reference_is_not_mistaken_for_a_noisy_channel():
     assert abs(fit.noise_variance_[0] ** 0.5 - 0.05) < 0.015
 
 
-def test_a_square_mixture_gets_noise_by_channel_only_if_it_shows():
-    laws, mixing = 2 * ["laplace", "gamma4", "uniform", "bimodal"], np.eye(8) + 0.4
-    for noise, dims in [(np.geomspace(0.05, 0.6, 8), 1), (0.0, 0)]:
-        X = bica.simulate(laws, mixing=mixing, rows=10_000, noise=noise, random_state=0).X
-        assert bica.build_model(X, random_state=0)["sigma"].ndim == dims
-
-
-def test_square_mixture_in_mixed_units_has_a_noise_sd_for_each_unit():
+def test_square_mixture_in_mixed_units_has_a_noise_sd_for_each_channel():
     data = bica.simulate(["laplace", "gamma4", "uniform"], noise=0.02, random_state=0)
     units = np.array([1e-13, 1e-13, 1e-5])
     fit = bica.BICA(**SHORT).fit(data.X * units)
-    assert fit.idata_["posterior"].sizes["group"] == 2
+    assert fit.noise_ == "channel"
     assert_near_truth(fit, data.mixing * units[:, None])
     assert fit.verdicts_["ess"].max() < 10 * SHORT["draws"]
 
@@ -123,6 +118,12 @@ def test_two_gaussian_sources_are_flagged_and_still_span_the_data():
     assert list(flagged["verdict"]) == 2 * ["near-Gaussian"]
     assert list(flagged["confounded_with"]) == [[j] for j in flagged.index[::-1]]
     assert flagged["angle"].min() > 25
+    assert not flagged["converged"].any()
+    assert fit.groups_[["sources", "identified"]].to_numpy().tolist() == [[[*flagged.index], True]]
+    table = fit.summary(0.95).mixing
+    assert (
+        pd.Series(fit.mixing_.T.ravel(), table.index).between(table["lower"], table["upper"]).all()
+    )
     assert (fit.inverse_transform(fit.transform(X)) - X).std() < 0.15 * X.std()
 
 
@@ -145,15 +146,15 @@ def test_sources_are_counted(recipe, count):
     assert count - 1 in dict(model.spec.findings.evidence)
 
 
-def test_restarts_doubt_a_subspace_whose_sources_have_no_directions():
+def test_refits_doubt_a_subspace_whose_sources_have_no_directions():
     rng = np.random.default_rng(0)
     spherical = rng.standard_normal((3000, 5)) * rng.exponential(size=(3000, 1)) ** 0.5
     X = np.column_stack([rng.uniform(size=(3000, 2)), spherical])
     model = bica.build_model(X, random_state=0)
     own = np.abs(model.spec.pilot.unmixing * X.std(axis=0)).argmax(axis=1) < 2
-    repeatability = np.array(model.spec.findings.repeatability)
-    assert repeatability[own].min() > 0.99
-    assert np.median(repeatability[~own]) < 0.95
+    leak = model.spec.findings.scatter.sum(axis=1)
+    assert leak[own].max() < 0.02
+    assert np.median(leak[~own]) > 0.1
 
 
 def test_only_a_heavy_tail_gets_knots_beyond_its_rows():
@@ -245,12 +246,16 @@ def test_foetal_heartbeat(real_data):
     X = np.loadtxt(real_data / "foetal_ecg.dat")[:, 1:]
     fit = bica.BICA(**SHORT).fit(X)
     peaks = []
-    for source in fit.transform(X).T[fit.identified_]:
+    for source in fit.transform(X).T:
         energy = np.convolve(source**2, np.ones(15), "same")
         energy -= energy.mean()
         correlation = np.correlate(energy, energy, "full")[len(X) - 1 :] / (energy @ energy)
         peaks.append(correlation[109:119].max())  # 22 beats in 2500 rows
     assert max(peaks) > 0.8
+    group = fit.verdicts_["group"]
+    mother, foetus = group[fit.verdicts_["variance_share"].argmax()], group[np.argmax(peaks)]
+    assert mother != foetus
+    assert fit.groups_["identified"][[mother, foetus]].all()
 
 
 @pytest.mark.parametrize("noise", ["channel", "none"])
@@ -274,3 +279,16 @@ def test_sample_keeps_its_safeguards_beside_added_variables():
             posterior = bica.sample(draws=100, random_state=0, progressbar=False)["posterior"]
     # An angle that is uniform within 45 degrees has a sine whose sd is 0.43.
     assert posterior["A"].std(("chain", "draw")).max() > 0.3
+
+
+@pytest.mark.parametrize(("case", "count"), [("oblique", 2), ("tall", 3)])
+def test_the_posterior_does_not_depend_on_a_channels_units(case, count):
+    X = bica.simulate(case, random_state=0).X
+    units = np.r_[4, 1e-6, np.ones(X.shape[1] - 2)]
+    fits = [bica.BICA(count, **SHORT | {"draws": 500}).fit(x) for x in (X, X * units)]
+    assert_same_means(
+        *(
+            {name: fit.posterior_[name].to_numpy() / unit for name in ("A", "sigma", "mean")}
+            for fit, unit in zip(fits, (1, units), strict=True)
+        )
+    )

@@ -15,7 +15,7 @@ from bica.likelihood.noisy.target import NoisyTarget, raw_parameters
 from bica.likelihood.noisy.tiles import Layout
 from bica.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
 
-_BOUNDED_ROUNDS = 5  # many proposals fall out of bounds, and five cost a third of a trajectory
+_BOUNDED_ROUNDS = 2  # since about half of the proposals fall out of bounds
 
 
 class RowCells(NamedTuple):
