@@ -41,11 +41,22 @@ electrodes.index = pd.Index(np.arange(len(electrodes)) / RATE, name="seconds")
 fit = bica.BICA(draws=options.draws, random_state=0).fit(electrodes)
 print(*fit.summary().verdict, sep="\n")
 
-rhythms = pd.DataFrame(map(rhythm, fit.transform(electrodes).T)).join(fit.verdicts_["verdict"])
+rhythms = pd.DataFrame(map(rhythm, fit.transform(electrodes).T)).join(fit.verdicts_[["verdict", "group"]])
 print(rhythms.round(2))
 foetus = rhythms.query("beats_a_minute > 110")["regularity"].idxmax()
-print(f"The foetal heartbeat is source {foetus}.")
+group = fit.verdicts_["group"]
+mother = group.index[group == group[fit.verdicts_["variance_share"].idxmax()]].tolist()
+print(f"The foetal heartbeat is source {foetus}, and the mother's is the group {mother}.")
 
 if options.figure:
-    bica.plots.sources(fit)
-    plt.savefig(options.figure)
+    seconds, abdominal = slice(0, 5), electrodes.columns[0]
+    cleaned, lower, upper = (x.loc[seconds, abdominal] for x in fit.remove(electrodes, mother))
+    figure, (before, after) = plt.subplots(
+        2, sharex=True, sharey=True, figsize=(8, 4), layout="constrained"
+    )
+    before.plot(electrodes.loc[seconds, abdominal], linewidth=0.8)
+    after.plot(cleaned, linewidth=0.8)
+    after.fill_between(cleaned.index, lower, upper, alpha=0.3)
+    before.set_title("An abdominal electrode")
+    after.set(title="Without the mother's group, with a 90% band", xlabel="seconds")
+    figure.savefig(options.figure, dpi=100)
