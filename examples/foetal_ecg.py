@@ -41,7 +41,9 @@ electrodes.index = pd.Index(np.arange(len(electrodes)) / RATE, name="seconds")
 fit = bica.BICA(draws=options.draws, random_state=0).fit(electrodes)
 print(*fit.summary().verdict, sep="\n")
 
-rhythms = pd.DataFrame(map(rhythm, fit.transform(electrodes).T)).join(fit.verdicts_[["verdict", "group"]])
+rhythms = pd.DataFrame(map(rhythm, fit.transform(electrodes).T)).join(
+    fit.verdicts_[["verdict", "group"]]
+)
 print(rhythms.round(2))
 foetus = rhythms.query("beats_a_minute > 110")["regularity"].idxmax()
 group = fit.verdicts_["group"]

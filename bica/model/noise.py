@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import log_diff_normal_cdf
+from pymc.logprob.transforms import LogTransform
 from scipy.special import gammaln, logsumexp, softmax
 
 from bica.matrices import Floats, kernel
@@ -56,6 +57,15 @@ class PooledLaw(NamedTuple):
         return self.unit * level * np.abs(parts) / np.sqrt((parts**2).mean(axis=-1, keepdims=True))
 
 
+class _VectorLog(LogTransform):
+    """PyMC's own logarithm is for variables whose entries each have a density."""
+
+    ndim_supp = 1
+
+    def log_jac_det(self, value: Any, *_: Any) -> Any:
+        return value.sum(axis=-1)
+
+
 def add_noise(spec: ModelSpec, groups: np.ndarray) -> None:
     """The noise sd: one number, one for each channel, or one for each group of channels."""
     model, unit = pm.modelcontext(None), spec.noise_unit
@@ -68,7 +78,7 @@ def add_noise(spec: ModelSpec, groups: np.ndarray) -> None:
         name, dims = "group_sigma", "group"
         model.add_coord("group", range(len(unit)))
     options: Any = {
-        "default_transform": pm.distributions.transforms.log,
+        "default_transform": _VectorLog() if spec.pooling_floor else LogTransform(),
         "dims": dims,
         "initval": start,
     }

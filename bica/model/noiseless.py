@@ -22,17 +22,20 @@ def observe_exactly(spec: ModelSpec, constants: ExactConstants, A: Any, law: Any
         pt.zeros(0),
         (values, "(t,n)") if seen.all() else (values[seen], "(c)"),
     )
+    # `gaps` needs a prior, which the rows' density then takes out again.
+    law_of_gaps: Any = pm.Normal
+    stand_in = {"mu": centre, "sigma": scale}
+    if gauges:
+        law_of_gaps, stand_in = pm.TruncatedNormal, stand_in | {"lower": lower, "upper": upper}
     if latent.any():
-        gaps = pm.Normal(
-            "gaps", centre, scale, initval=spec.rows.completed[latent].clip(lower, upper)
-        )
+        start = spec.rows.completed[latent].clip(lower + 1e-3 * scale, upper - 1e-3 * scale)
+        gaps = law_of_gaps("gaps", **stand_in, initval=start)
 
     def logp(X: Any, *given: Any) -> Any:
         A, gaps, total = given[5], given[6], 0.0
-        if latent.any():  # the joint density of the rows, less the stand-in prior of `gaps`
+        if latent.any():
             X = pt.zeros(seen.shape)[np.nonzero(seen)].set(X.ravel())[np.nonzero(latent)].set(gaps)
-            total = -pm.logp(pm.Normal.dist(centre, scale), gaps).sum()
-            total += pt.switch(((gaps < lower) | (gaps > upper)).any(), -np.inf, 0)
+            total = -pm.logp(law_of_gaps.dist(**stand_in), gaps).sum()
         white, mixing = (X - pilot.centre) @ to_white.T, A @ to_white[:m].T
         total += memory.series_logp(order, white[:, :m] @ linalg.inv(mixing), *given[:5])
         volume = np.linalg.slogdet(to_white).logabsdet - pt.log(pt.abs(linalg.det(mixing)))

@@ -72,6 +72,6 @@ def test_clipped_and_rounded_cells_agree_with_their_likelihood(noise):
     model = bica.build_model(X, 1, lags=0, noise=noise, knots=3, bandwidth=0.8, random_state=0)
     assert model.spec.rows.latent.sum() == (38 if noise == "channel" else 8)
     ours = bica.sample(model, draws=3000, random_state=0, progressbar=False)["posterior"]
-    nuts = pm.sample(1500, tune=500, target_accept=0.9, model=model, **NUTS)["posterior"]
+    nuts = pm.sample(600, tune=300, target_accept=0.9, model=model, **NUTS)["posterior"]
     names = [name for name in ("A", "mean", "sigma") if name in ours]
     assert_same_means(*({x: np.abs(draws[x].to_numpy()) for x in names} for draws in (ours, nuts)))

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from faults import CASES, THREE, mixed, remembering
@@ -65,7 +66,7 @@ def test_verdicts_and_gauges_survive_saving(tmp_path):
     loaded = bica.load(tmp_path / "fit.nc")
     for name in ("verdicts_", "groups_", "assumptions_"):
         assert len(getattr(fit, name))
-        assert getattr(loaded, name).equals(getattr(fit, name))
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(fit, name))
     assert loaded.spec_.rows.gauges.low[1] == -1.5
     np.testing.assert_allclose(loaded.source_interval(X), fit.source_interval(X))
 
