@@ -32,7 +32,7 @@ from scipy.ndimage import uniform_filter1d
 import bica
 from bica.data.readers import read_table
 
-SEED = 31_415
+SEED = 16_180
 
 
 @cache

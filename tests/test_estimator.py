@@ -43,7 +43,7 @@ def test_default_fit_converges_near_the_truth(thesis):
     assert A.dims == ("chain", "draw", "source", "channel")
     assert list(A["channel"]) == ["left", "right"]
     assert (abs(A.mean(("chain", "draw")) - data.mixing.T) < 4 * A.std(("chain", "draw"))).all()
-    assert "only bound the noise sd from above" in " ".join(fit.summary().verdict)
+    assert "only bound it from above" in " ".join(fit.summary().verdict)
 
 
 def test_every_draw_has_standard_sources(thesis):
@@ -55,7 +55,7 @@ def test_every_draw_has_standard_sources(thesis):
 
 def test_arviz_takes_the_result(thesis):
     _, table, fit = thesis
-    assert len(az.summary(fit.idata_, var_names=["A", "sigma"])) == 5
+    assert len(az.summary(fit.idata_, var_names=["A", "sigma"])) == 6
     az.plot_trace(fit.idata_, var_names=["A", "sigma"])
     loo = az.loo(fit.with_log_likelihood(400))
     elpd, in_sample = (
@@ -85,7 +85,8 @@ def test_source_intervals_cover(thesis):
     data, table, fit = thesis
     lower, upper = fit.source_interval(table, 0.999)
     assert ((lower < data.sources) & (data.sources < upper)).to_numpy().mean() > 0.99
-    np.testing.assert_allclose(fit.inverse_transform(fit.transform(table)), data.X, atol=0.3)
+    left = fit.inverse_transform(fit.transform(table)) - data.X
+    assert (left.var(axis=0) < fit.noise_variance_).all()
 
 
 def test_a_saved_fit_opens_whole(thesis, tmp_path):
@@ -223,7 +224,7 @@ def test_an_amari_penalty_pulls_towards_its_template():
 
 
 def test_a_term_added_to_the_model_is_honoured():
-    with bica.build_model(bica.simulate(rows=200, random_state=0).X) as model:
+    with bica.build_model(bica.simulate(rows=200, random_state=0).X, noise="shared") as model:
         pm.Normal("calibration", model["sigma"], 0.002, observed=0.1)
         sigma = bica.sample(draws=200, **QUIET)["posterior"]["sigma"]
     assert sigma.mean() == pytest.approx(0.1, abs=0.002)

@@ -47,7 +47,13 @@ class TabulatedDensity:
             cost = count / len(values) - shares @ np.log(kernels @ weights)
             return cost, KernelMixture(knots, bandwidths, weights), kernels
 
-        self.cost, self.mixture, self._kernels = min(map(fit, _KNOT_COUNTS), key=lambda x: x[0])
+        # No mixture fits much better than the finest, which so bounds the counts worth trying.
+        best = fit(_KNOT_COUNTS[-1])
+        least_misfit = best[0] - _KNOT_COUNTS[-1] / len(values)
+        for count in _KNOT_COUNTS[:-1]:
+            if least_misfit + count / len(values) < best[0]:
+                best = min(best, fit(count), key=lambda x: x[0])
+        self.cost, self.mixture, self._kernels = best
         self.update(values)
 
     def update(self, values: np.ndarray) -> None:

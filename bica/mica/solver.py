@@ -60,6 +60,8 @@ def maximise_likelihood(
     for goal in np.maximum(_TOLERANCES, tolerance):
         point, taken, converged = _climb(series, point, goal, max_iter - steps)
         steps += taken
+        if not taken and goal <= tolerance:  # another round would start and end at this point
+            break
     return point, steps, converged
 
 

@@ -66,7 +66,11 @@ class Refitter:
             return (1 - np.eye(m)) / m
         how = self.lags, ar.stretches(self.rows[at], self.run[at]), self.fitter.rng, start
         found = separate(series[at], self.block[at], m, *how)[1]
-        return _leak(found, self.unmixing, covariance)
+        leak = _leak(found, self.unmixing, covariance)
+        if start is True:
+            return leak
+        # A part says nothing of a source that is silent in it, so the leak must show there too.
+        return np.minimum(leak, _leak(found, self.unmixing, np.atleast_2d(np.cov(series[at].T))))
 
 
 def _leak(found: np.ndarray, unmixing: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from bica.densities.gaussianity import shape_gains
 from bica.densities.table import TabulatedDensity
 from bica.mica.fit import ROUGH, Separator
 
+_FINE = 0.3  # standard errors: a tolerance that adds little to an estimate's scatter
+
 Start = bool | np.ndarray  # whether it is random, or else an unmixing from which to climb
 
 
@@ -22,11 +24,11 @@ def separate(
     """MICA's mixing, unmixing and filters, unless a method that uses the blocks fits better."""
     separator = Separator(values, m, lags, runs if lags else None)
     if isinstance(start, np.ndarray):
-        first = separator.climb([start @ separator.dewhitener], tolerance=ROUGH / 3)
+        first = separator.climb([start @ separator.dewhitener], tolerance=_FINE)
     elif lags:
         first = separator.solve(rng, 0, independent=True, tolerance=ROUGH)
     else:
-        first = separator.solve(rng, independent=start)
+        first = separator.solve(rng, independent=start, tolerance=start * _FINE)
     enough = np.bincount(block)[block] >= 5 * m
     names, labels = np.unique(block[enough], return_inverse=True)
     if lags or len(names) < 2 or m < values.shape[1]:

@@ -6,13 +6,16 @@ import pandas as pd
 
 from bica.data.wording import listed
 
+_SAME_SOURCE = 25.8  # degrees between estimates that correlate at 0.9
+
 
 class Assumption(NamedTuple):
     verdict: str  # of a source that its failure moves too far
     finding: str
     advice: str
-    # Whether real sources with a memory always depart from it somewhat.
-    always_strained: bool = False
+    # In degrees. Real sources with a memory all depart from some assumptions. For them, a
+    # departure up to this size only widens `angle`.
+    tolerated: float = 0.0
 
 
 # An earlier one's failure can bring about a later one's, so the first to fail names the verdict.
@@ -37,20 +40,20 @@ ASSUMPTIONS = {
         "Some sources hold delayed copies of others",
         "They may be parts of one process, so use their group as a whole. If the channels are out "
         "of step, align them first.",
-        always_strained=True,
+        tolerated=22.0,  # the leads and lags of EEG sources mostly stay below it
     ),
     "steady mixing": Assumption(
         "changing mixing",
         "The mixing changes during the record",
         "Fit its parts separately.",
-        always_strained=True,
+        tolerated=_SAME_SOURCE,
     ),
     "independence": Assumption(
         "dependent",
         "Some sources are not independent",
         "Use their group as a whole. A shared volatility, an echo, or more sources than channels "
         "can cause this.",
-        always_strained=True,
+        tolerated=_SAME_SOURCE,
     ),
 }
 

@@ -22,9 +22,7 @@ _RECURS = 1 - 0.9**2  # the leak of an estimate that correlates with the source 
 # than a few partners. docs/benchmarks.md checks it on EEG.
 _NEW_LEAK = stats.f(4, 4)
 _MOST_SCATTER = _RECURS / _NEW_LEAK.ppf(0.8)  # that of a source which recurs four times in five
-# In degrees. A departure below the first never matters, as it leaves a correlation of 0.998. One
-# that no real recording is free of only widens `angle`, up to the second.
-_HARMLESS, _TOLERATED = 4.0, 22.0
+_HARMLESS = 4.0  # degrees: a departure of this size leaves a correlation of 0.998
 _MOST_DRAWS = 100  # of each chain
 
 
@@ -51,7 +49,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
     for name in filter(findings.departures.__contains__, ASSUMPTIONS):
         leak, channels = findings.departures[name]
         assumption, size = ASSUMPTIONS[name], _degrees(leak.max(axis=1))
-        least = _TOLERATED if assumption.always_strained and spec.lags else _HARMLESS
+        least = max(assumption.tolerated if spec.lags else 0, _HARMLESS)
         strain = leak / np.sin(np.radians(interval.clip(least, 90)))[:, None] ** 2
         moved = np.flatnonzero((strain.max(axis=1) > 1) & ~gaussian).tolist()
         named = [spec.rows.channels[at] for at in channels] * bool(moved)
