@@ -104,7 +104,7 @@ class Runner:
     def widen(self, inflation: Inflation, sweeps: int) -> None:
         """Correct the likelihood, about the centre of that many draws of the plain posterior."""
         self.extend(sweeps)
-        problem, draws = self.chains[0].problem, np.vstack(self.results()[0])
+        problem, draws = self.chains[0].problem, np.concatenate(self.results()[0])
         at, sweeps = problem.priors.at, sweeps * bool(problem.added.used)
         self._drop_draws(sweeps)
         rows = draws[:, : at.sigma].reshape(len(draws), -1, len(problem.basis))
