@@ -10,12 +10,8 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from bica.autoregression import stretches
 from bica.base import ICAEstimator
 from bica.data.screened import Screened
-from bica.data.sensors import stuck_cells
-from bica.data.tables import Table, epoch_numbers
-from bica.data.wording import listed
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.settings import Hyperparameters
 from bica.model.spec import ModelSpec
@@ -24,7 +20,7 @@ from bica.posterior.checks import Checks
 from bica.posterior.exact import ExactPosterior
 from bica.posterior.labels import channel_units, typical_turn, unshrinking
 from bica.posterior.noisy.fit import NoisyPosterior
-from bica.posterior.readings import clear_offset, envelope, unclipped
+from bica.posterior.readings import TableReader, clear_offset, envelope
 from bica.posterior.sources import marked
 from bica.posterior.storage import read_fit, read_spec, write_fit
 from bica.summary import Summary, summarise
@@ -138,7 +134,8 @@ class BICA(ICAEstimator):
         """
         # Imported here, so that loading and using a saved fit does not wait for PyMC.
         from bica.inference import check_counts, run
-        from bica.pilot.build import build_model, row_blocks
+        from bica.pilot.build import build_model
+        from bica.pilot.rows import row_blocks
 
         counts = {name: getattr(self, name) for name in ("draws", "max_draws", "tune", "chains")}
         check_counts(**counts)
@@ -181,10 +178,7 @@ class BICA(ICAEstimator):
         power = (draws**2).mean(axis=(0, 1))
         shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
         self.verdicts_ = self.convergence_.table(shares)
-        self.groups_, self.assumptions_ = (
-            convergence.verdicts.groups,
-            convergence.verdicts.assumptions,
-        )
+        _, self.groups_, self.assumptions_, _ = convergence.verdicts
 
     @property
     def model_(self) -> Any:
@@ -216,69 +210,22 @@ class BICA(ICAEstimator):
             return NoisyPosterior(spec, posterior, self._unshrinking, self.n_jobs or -1)
         return ExactPosterior(spec, spec.exact, posterior, self._unshrinking)
 
-    def _fitted(self) -> GivenRows:
-        data, rows = self.data_, self.spec_.rows
-        kept = np.searchsorted(data.rows, rows.positions)
-        runs = stretches(rows.positions, data.epochs[kept], rows.block)
-        return self._readings(GivenRows(data.values[kept], rows.block, runs))[0]
+    @property
+    def _reader(self) -> TableReader:
+        return TableReader(self.data_, self.spec_, self._row_blocks, self.block_names_)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_model": None, "_checks": None} if "_model" in state else state
 
-    def _is_fitted_table(self, values: np.ndarray) -> bool:
-        same_length, fitted = len(values) == len(self.index_), self.data_.values
-        return same_length and np.array_equal(values[self.kept_rows_], fitted, equal_nan=True)
-
-    def _live_table(self, X: Any) -> Table:
-        """X, with the cells of a stuck sensor missing, unless they were fitted as they are."""
-        table = self._new_table(X)
-        if self._is_fitted_table(table.values[:, self.kept_channels_]):
-            return table
-        stuck = stuck_cells(table.values) & np.isin(range(self.n_features_in_), self.kept_channels_)
-        stuck[table.bad_rows] = False
-        return (
-            replace(table, values=np.where(stuck, np.nan, table.values)) if stuck.any() else table
-        )
-
     def _given(self, X: Any, blocks: Any) -> GivenRows:
-        return self._readings(self._rows_of(self._live_table(X), blocks))[0]
+        return self._readings(X, blocks)[1][0]
 
-    def _readings(self, rows: GivenRows, prob: float | None = None) -> list[GivenRows]:
-        """The rows with any clipped cells at their median, and given `prob` at their extremes."""
-        levels = [0.5] if prob is None else [0.5, (1 - prob) / 2, (1 + prob) / 2]
-        found = [unclipped(rows.values, self.spec_, level) for level in levels]
-        return [rows] if found[0] is rows.values else [rows._replace(values=x) for x in found]
-
-    def _rows_of(self, table: Table, blocks: Any) -> GivenRows:
-        """The fitted channels. Rows that were set aside, or are marked bad, stand alone."""
-        values = table.values[:, self.kept_channels_]
-        own = self._is_fitted_table(values)
-        block, rows = self._block_numbers(len(values), blocks), np.arange(len(values))
-        bad = np.isin(rows, table.bad_rows)
-        if own:
-            bad |= ~np.isin(rows, self.kept_rows_) & ~np.isnan(values).all(axis=1)
-            if blocks is None:
-                block[self.kept_rows_] = self._row_blocks
-        epochs = epoch_numbers(self.index_ if own else table.index)
-        # An empty row has no block in the fit, but its neighbours still say what it held.
-        around = block[np.maximum.accumulate(rows * (block >= 0))]
-        return GivenRows(values, block, stretches(rows, epochs, around, np.where(bad, rows, -1)))
-
-    def _block_numbers(self, rows: int, labels: Any) -> np.ndarray:
-        """Each row's block, or -1 where it is not known."""
-        block = np.full(rows, -1)
-        if labels is not None:
-            if np.shape(labels) != block.shape:
-                raise ValueError(f"blocks must hold one label for each of the {len(block):,} rows.")
-            given = pd.Index([str(label) for label in pd.Series(labels).tolist()])
-            block = pd.Index([str(name) for name in self.block_names_]).get_indexer(given)
-            if (block < 0).any():
-                raise ValueError(
-                    f"The fit has no block {listed(given[block < 0].unique())}. Leave out `blocks` "
-                    "for rows of new blocks, and they get the density pooled over all blocks."
-                )
-        return block
+    def _readings(
+        self, X: Any, blocks: Any, prob: float | None = None
+    ) -> tuple[np.ndarray, list[GivenRows]]:
+        table = self._new_table(X)  # which checks that there is a fit
+        return self._reader.read(table, blocks, prob)
 
     def fit_transform(self, X: Any, y: None = None, *, blocks: Any = None) -> np.ndarray:
         """`fit`, then `transform` on the same rows."""
@@ -294,7 +241,7 @@ class BICA(ICAEstimator):
 
     def source_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
         """The lower and upper ends of each row's equal-tailed interval for the sources."""
-        readings = self._readings(self._rows_of(self._live_table(X), blocks), prob)
+        readings = self._readings(X, blocks, prob)[1]
         lower, upper = envelope([self._rows_posterior.source_interval(x, prob) for x in readings])
         if not isinstance(X, pd.DataFrame):
             return lower, upper
@@ -322,8 +269,8 @@ class BICA(ICAEstimator):
         return lower, upper
 
     def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
-        given = (live := self._live_table(X)).values
-        bands = self._rows_posterior.impute(self._rows_of(live, blocks), prob)
+        given, readings = self._readings(X, blocks)
+        bands = self._rows_posterior.impute(readings[0], prob)
         tables = self._expanded(bands)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
@@ -336,17 +283,17 @@ class BICA(ICAEstimator):
         A group's numbers are in `groups_`. If the rows have an offset that the fit never saw, it
         may belong to the sources or not, and the band allows for both.
         """
-        table, excluded = self._live_table(X), marked(exclude, self.n_components_)[:, None]
+        values, readings = self._readings(X, blocks, prob)
+        excluded = marked(exclude, self.n_components_)[:, None]
         kept, expansion = self.kept_channels_, self.data_.expansion
 
         def band(rows: GivenRows, offset: Any = 0) -> np.ndarray:
-            given, centred = table.values.copy(), rows._replace(values=rows.values - offset)
+            given, centred = values.copy(), rows._replace(values=rows.values - offset)
             given[:, kept] = rows.values
             return given + self._rows_posterior.combined(
                 centred, lambda A: -(A * excluded) @ expansion, prob
             )
 
-        readings = self._readings(self._rows_of(table, blocks), prob)
         bands = [band(rows) for rows in readings]
         offset = clear_offset(readings[0].values - self.mean_[kept], self.components_[:, kept])
         bands += [band(readings[0], offset)] if offset.any() else []
@@ -374,7 +321,9 @@ class BICA(ICAEstimator):
         step = -(-self.posterior_.sizes["chain"] * self.posterior_.sizes["draw"] // draws)
         thinned = self.idata_.isel(draw=slice(None, None, step), missing_dims="ignore")
         posterior = thinned["posterior"].to_dataset()
-        values = replace(self._rows_posterior, posterior=posterior).log_likelihood(self._fitted())
+        values = replace(self._rows_posterior, posterior=posterior).log_likelihood(
+            self._reader.fitted_rows()
+        )
         coords = {"chain": posterior["chain"], "draw": posterior["draw"]}
         coords["row"] = self.spec_.rows.positions
         thinned["log_likelihood"] = xr.Dataset({"X": ([*coords], values)}, coords)
@@ -390,7 +339,7 @@ class BICA(ICAEstimator):
         """The unmixed data beside replicates from the posterior, and where they differ."""
         check_is_fitted(self, "idata_")
         if self._checks is None:  # the summary and several figures all use them
-            self._checks = self._rows_posterior.predictive_checks(self._fitted())
+            self._checks = self._rows_posterior.predictive_checks(self._reader.fitted_rows())
         return self._checks
 
     def summary(self, prob: float = 0.9) -> Summary:

@@ -161,3 +161,12 @@ def test_format_version_2_opens():
     assert fit.score(data.X) > fit.score(data.X.sample(frac=1, random_state=0))
     assert "memory of 2 rows" in str(fit.summary())
     assert {"filter", "gaps"} <= fit.model_.named_vars.keys()
+
+
+def test_format_version_3_opens():
+    """The file is a short fit of 600 rows, with a clipped channel and a changed loading."""
+    fit = bica.load(ROOT / "tests" / "fits" / "version-3.nc")
+    assert fit.spec_.rows.gauges.high[0] == 1.5
+    assert fit.assumptions_["matters"]["steady mixing"]
+    assert "mixing changes" in str(fit.summary())
+    assert np.isfinite(fit.transform(fit.data_.values)).all()

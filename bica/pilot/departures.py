@@ -22,32 +22,32 @@ _MOST_LEVEL_CHANGES = 6  # a record with more has lost its verdicts by then
 
 def find_departures(refitter: Refitter, pilot: Pilot, kept: np.ndarray) -> dict[str, Departure]:
     """By name, for each assumption that this record and model allow a check of."""
-    fitter, (m, n) = refitter.fitter, pilot.mixing.shape
-    sources = refitter.unmixing @ refitter.series.T
-    runs = ar.stretches(refitter.rows, refitter.run)
-    for block in np.unique(refitter.block):  # the model accounts for each block's scale
-        sources[:, refitter.block == block] /= (
-            sources[:, refitter.block == block].std(axis=1)[:, None].clip(1e-6)
-        )
-    if fitter.lags and (exact := predictable(sources, runs, pilot.filters[0])):
-        sources[exact] += ar.guard_noise(len(exact), sources.shape[1])
-    spans = ar.spans_of(runs, fitter.lags)
-    z = ar.innovations(sources, pilot.filters[0], spans)
-    z = (z - z.mean(axis=1, keepdims=True)) / z.std(axis=1, keepdims=True)
-    spectra = ar.own_autocovariances(sources, runs, fitter.lags)
+    fitter, runs = refitter.fitter, ar.stretches(refitter.rows, refitter.run)
+    z, spectra = _innovations(refitter, pilot.filters[0], runs)
     found = {"independence": Departure(dependence(z, spectra), [])}
     if refitter.in_time_order:
         series = z if fitter.lags else pilot.sources(fitter.completed[kept]).T
-        found["no delays"] = Departure(
-            delays(series, bool(fitter.lags) and fitter.noise != "none"), []
-        )
+        filtered_noise = bool(fitter.lags) and fitter.noise != "none"
+        found["no delays"] = Departure(delays(series, filtered_noise), [])
         found["steady mixing"] = Departure(_changing_mixing(refitter, z), [])
         found["steady level"] = _changing_level(refitter, pilot, runs)
-    if m < fitter.spanning.sum():
-        found |= _more_sources(
-            fitter, pilot, min(n, m + max(2, m // 4), int(fitter.spanning.sum()))
-        )
+    if (m := refitter.sources) < (most := int(fitter.spanning.sum())):
+        found |= _more_sources(fitter, pilot, min(most, m + max(2, m // 4)))
     return found
+
+
+def _innovations(
+    refitter: Refitter, filters: np.ndarray, runs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sources' standardised innovations, as the model sees them, and their autocovariances."""
+    sources = refitter.unmixing @ refitter.series.T
+    for rows in (refitter.block == block for block in np.unique(refitter.block)):
+        sources[:, rows] /= sources[:, rows].std(axis=1, keepdims=True).clip(1e-6)
+    if refitter.lags and (exact := predictable(sources, runs, filters)):
+        sources[exact] += ar.guard_noise(len(exact), sources.shape[1])
+    z = ar.innovations(sources, filters, ar.spans_of(runs, refitter.lags))
+    z = (z - z.mean(axis=1, keepdims=True)) / z.std(axis=1, keepdims=True)
+    return z, ar.own_autocovariances(sources, runs, refitter.lags)
 
 
 def _changing_mixing(refitter: Refitter, z: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ at once, and Gaussian noise is never far out.
 """
 
 import numpy as np
+import pandas as pd
 from scipy.stats import chi2
 
 from bica.model.spec import Pilot
@@ -14,13 +15,14 @@ _CHANCE = 0.02  # that an exponential tail would put any row of the record so fa
 _LEAST_ROWS = 100  # for three rows in the tail
 
 
-def find_outliers(values: np.ndarray, pilot: Pilot) -> np.ndarray:
-    """Marks them. `values` is (rows, channels), with no gaps."""
+def find_outliers(values: np.ndarray, block: np.ndarray, pilot: Pilot) -> np.ndarray:
+    """Marks them. `values` is (rows, channels), with no gaps. Each block has its own scale."""
     rows, (m, n) = len(values), pilot.mixing.shape
     if rows < _LEAST_ROWS:
         return np.zeros(rows, bool)
     sources = pilot.sources(values)
     sizes = np.abs(sources - np.median(sources, axis=0))
+    sizes /= pd.DataFrame(sizes).groupby(block).transform("mean").to_numpy().clip(1e-12)
     shoulder, tail = np.quantile(sizes, [_SHOULDER, _TAIL], axis=0)
     slope = (tail - shoulder) / np.log((1 - _SHOULDER) / (1 - _TAIL))
     # Minus the log of the chance of being that far out, were each tail exponential.
@@ -40,6 +42,5 @@ def find_outliers(values: np.ndarray, pilot: Pilot) -> np.ndarray:
     if not unexplained.any() or 2 * (unexplained & beside).sum() >= unexplained.sum():
         return np.zeros(rows, bool)
     # Where there are outliers, some lie along one source by chance. More than that are its own.
-    return unexplained | far[:, far[~unexplained].sum(axis=0) <= 2 * unexplained.sum()].any(
-        axis=1
-    ) * (unexplained.sum() > 1)
+    stray = far[~unexplained].sum(axis=0) <= 2 * unexplained.sum() * (unexplained.sum() > 1)
+    return unexplained | far[:, stray].any(axis=1)

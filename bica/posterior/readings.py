@@ -1,21 +1,96 @@
-"""Rows that can be read in more than one way. A band must then hold under each reading."""
+"""From a user's table to the rows that a fit is asked about.
+
+Some rows can be read in more than one way, and a band must then hold under each reading.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
+from bica.autoregression import stretches
+from bica.data.screened import Screened
+from bica.data.sensors import stuck_cells
+from bica.data.tables import Table, epoch_numbers
+from bica.data.wording import listed
 from bica.model.spec import ModelSpec
+from bica.posterior.blocks import GivenRows
 
 _BATCHES = 10  # few, so that each is long beside a source's memory
 _LEVEL = 0.001  # of the test for an offset
 
 
-def unclipped(values: np.ndarray, spec: ModelSpec, level: float) -> np.ndarray:
+@dataclass(frozen=True)
+class TableReader:
+    data: Screened
+    spec: ModelSpec
+    row_blocks: np.ndarray  # of each kept row
+    block_names: list[Any]
+
+    def fitted_rows(self) -> GivenRows:
+        rows = self.spec.rows
+        kept = np.searchsorted(self.data.rows, rows.positions)
+        runs = stretches(rows.positions, self.data.epochs[kept], rows.block)
+        return GivenRows(_unclipped(self.data.values[kept], self.spec, 0.5), rows.block, runs)
+
+    def read(
+        self, table: Table, blocks: Any, prob: float | None
+    ) -> tuple[np.ndarray, list[GivenRows]]:
+        """The table's values, less a stuck sensor's, and the readings of its fitted channels:
+        with any clipped cells at their median and, given `prob`, at their extremes."""
+        data, values = self.data, table.values
+        if not (own := self._is_fitted(values)):
+            stuck = stuck_cells(values) & np.isin(range(values.shape[1]), data.channels)
+            stuck[table.bad_rows] = False
+            if stuck.any():
+                values = np.where(stuck, np.nan, values)
+                own = self._is_fitted(values)
+        kept, rows = values[:, data.channels], np.arange(len(values))
+        # Rows that were set aside, or are marked bad, stand alone.
+        block, bad = self._block_numbers(len(rows), blocks), np.isin(rows, table.bad_rows)
+        if own:
+            bad |= ~np.isin(rows, data.rows) & ~np.isnan(kept).all(axis=1)
+            if blocks is None:
+                block[data.rows] = self.row_blocks
+        # An empty row has no block in the fit, but its neighbours still say what it held.
+        around = block[np.maximum.accumulate(rows * (block >= 0))]
+        epochs = epoch_numbers(data.index if own else table.index)
+        runs = stretches(rows, epochs, around, np.where(bad, rows, -1))
+        readings = [_unclipped(kept, self.spec, 0.5)]
+        if prob is not None and readings[0] is not kept:
+            readings += [_unclipped(kept, self.spec, (1 + x * prob) / 2) for x in (-1, 1)]
+        return values, [GivenRows(reading, block, runs) for reading in readings]
+
+    def _is_fitted(self, values: np.ndarray) -> bool:
+        data = self.data
+        return len(values) == len(data.index) and np.array_equal(
+            values[np.ix_(data.rows, data.channels)], data.values, equal_nan=True
+        )
+
+    def _block_numbers(self, rows: int, labels: Any) -> np.ndarray:
+        """Each row's block, or -1 where it is not known."""
+        block = np.full(rows, -1)
+        if labels is not None:
+            if np.shape(labels) != block.shape:
+                raise ValueError(f"blocks must hold one label for each of the {len(block):,} rows.")
+            given = pd.Index([str(label) for label in pd.Series(labels).tolist()])
+            block = pd.Index([str(name) for name in self.block_names]).get_indexer(given)
+            if (block < 0).any():
+                raise ValueError(
+                    f"The fit has no block {listed(given[block < 0].unique())}. Leave out `blocks` "
+                    "for rows of new blocks, and they get the density pooled over all blocks."
+                )
+        return block
+
+
+def _unclipped(values: np.ndarray, spec: ModelSpec, level: float) -> np.ndarray:
     """The rows with each clipped cell at that quantile of its distance beyond the limit, under a
     normal law given the rest of its row. They are the same array if no cell is clipped."""
     gauges, pilot = spec.rows.gauges, spec.pilot
-    if gauges is None or not (clipped := gauges.clipped(values)).any():
+    if gauges is None or not (clipped := (values == gauges.low) | (values == gauges.high)).any():
         return values
     (row, channel), mixing = np.nonzero(clipped), pilot.mixing / pilot.scale
     precision = np.linalg.inv(mixing.T @ mixing + np.diag((pilot.sigma / pilot.scale) ** 2))
