@@ -155,7 +155,8 @@ def _identification_sentence(verdicts: pd.DataFrame) -> str:
         return "Every source is identified."
     good = causes.pop("identified", [])
     doubts = "; ".join(f"{listed(sources, '{}')} ({cause})" for cause, sources in causes.items())
-    return f"Identified: {listed(good, '{}') if len(good) else 'none'}. Not identified: {doubts}."
+    named = f"source{'s' * (len(good) > 1)} {listed(good, '{}')}" if len(good) else "none"
+    return f"Identified: {named}. Not identified: {doubts}."
 
 
 def _group_sentences(groups: pd.DataFrame) -> list[str]:

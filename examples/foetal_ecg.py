@@ -52,13 +52,12 @@ print(f"The foetal heartbeat is source {foetus}, and the mother's is the group {
 
 if options.figure:
     seconds, abdominal = slice(0, 5), electrodes.columns[0]
-    cleaned, lower, upper = (x.loc[seconds, abdominal] for x in fit.remove(electrodes, mother))
+    cleaned = fit.remove(electrodes, mother)[0].loc[seconds, abdominal]
     figure, (before, after) = plt.subplots(
         2, sharex=True, sharey=True, figsize=(8, 4), layout="constrained"
     )
     before.plot(electrodes.loc[seconds, abdominal], linewidth=0.8)
     after.plot(cleaned, linewidth=0.8)
-    after.fill_between(cleaned.index, lower, upper, alpha=0.3)
     before.set_title("An abdominal electrode")
-    after.set(title="Without the mother's group, with a 90% band", xlabel="seconds")
+    after.set(title="Without the mother's group", xlabel="seconds")
     figure.savefig(options.figure, dpi=100)
