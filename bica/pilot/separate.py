@@ -1,6 +1,7 @@
 """The point estimate behind the pilot and its refits, and the measure of a source's shape."""
 
 import numpy as np
+from scipy.stats import kurtosis, skew
 
 from bica.blockica import fit_blocks
 from bica.densities.gaussianity import shape_gains
@@ -59,3 +60,10 @@ def source_gains(sources: np.ndarray, block: np.ndarray) -> np.ndarray:
     parts = [sources[block == at] for at in np.flatnonzero(np.bincount(block) >= 10)]
     scales = sum(len(x) * np.log(sources.std(axis=0) / x.std(axis=0)) - 1 for x in parts)
     return np.maximum(by_mixture(sources), scales + sum(by_mixture(x).clip(0) for x in parts))
+
+
+def moment_gains(sources: np.ndarray) -> np.ndarray:
+    """Those gains from skewness and kurtosis alone: half of Jarque and Bera's statistic, after AIC.
+    The logarithm keeps a heavy tail from gaining more than it can."""
+    each = skew(sources) ** 2 / 12 + kurtosis(sources) ** 2 / 48
+    return len(sources) * np.log1p(40 * each) / 40 - 2

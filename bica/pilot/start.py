@@ -12,7 +12,7 @@ from bica.identify import correlations
 from bica.mica.fit import cost
 from bica.model.spec import Pilot, group_scale
 from bica.pilot.factors import Factors, fit_factors, noise_groups
-from bica.pilot.separate import separate, source_gains
+from bica.pilot.separate import moment_gains, separate, source_gains
 
 SEARCHES = 4  # one for each chain, by default
 _MOST_ROWS = 60_000  # more would cost time, and the chains see every row anyway
@@ -71,7 +71,13 @@ class PilotFitter:
         """Each pilot source's log-likelihood on those rows, over that of steady Gaussian noise."""
         chosen = self.fullest(len(pilot.mixing), rows)
         if not self.lags:
-            return source_gains(pilot.sources(self.completed[chosen]), self.block[chosen])
+            found = source_gains(pilot.sources(self.completed[chosen]), self.block[chosen])
+            if not self.gauges.step.any():
+                return found
+            # The noise that hides a grid also hides shapes. Moments see the shapes and not the grid.
+            recorded = np.where(self.gauges.step > 0, self.data.values, np.nan)[chosen]
+            sources = pilot.sources(np.where(np.isnan(recorded), self.completed[chosen], recorded))
+            return np.maximum(found, moment_gains(sources))
         shapes, autocovariance = self.innovation_gains(pilot)
         memory = ar.lag_evidence(autocovariance, len(self.block)).max(axis=1)
         return (shapes + memory) * len(chosen) / len(self.block)
