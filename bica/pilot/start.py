@@ -74,7 +74,7 @@ class PilotFitter:
             found = source_gains(pilot.sources(self.completed[chosen]), self.block[chosen])
             if not self.gauges.step.any():
                 return found
-            # The noise that hides a grid also hides shapes. Moments see the shapes and not the grid.
+            # The noise that hides a grid also hides shapes. Moments see shapes and no grid.
             recorded = np.where(self.gauges.step > 0, self.data.values, np.nan)[chosen]
             sources = pilot.sources(np.where(np.isnan(recorded), self.completed[chosen], recorded))
             return np.maximum(found, moment_gains(sources))

@@ -44,7 +44,7 @@ def reliability(fit: Any, *, ax: Axes | None = None) -> Axes:
         lengths, caption = fit.verdicts_["angle"], "degrees by which it may be off"
         shades, reach = [colour(fit, source) for source in numbers], max(30, lengths.max())
         remarks = [
-            f"{row.verdict}{'' if row.converged else ', not converged'}; "
+            f"{row.verdict}{', not converged' * (row.verdict == 'identified' and not row.converged)}; "
             f"{f'group {row.group}; ' * (row.group in fit.groups_.index)}"
             f"{row.variance_share:.1%} of variance"
             for row in fit.verdicts_.itertuples()
