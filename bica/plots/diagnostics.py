@@ -43,8 +43,9 @@ def reliability(fit: Any, *, ax: Axes | None = None) -> Axes:
         require_bayesian(fit)
         lengths, caption = fit.verdicts_["angle"], "degrees by which it may be off"
         shades, reach = [colour(fit, source) for source in numbers], max(30, lengths.max())
+        slow = fit.identified_ & ~fit.verdicts_["converged"]
         remarks = [
-            f"{row.verdict}{', not converged' * (row.verdict == 'identified' and not row.converged)}; "
+            f"{row.verdict}{', not converged' * bool(slow[row.Index])}; "
             f"{f'group {row.group}; ' * (row.group in fit.groups_.index)}"
             f"{row.variance_share:.1%} of variance"
             for row in fit.verdicts_.itertuples()
