@@ -32,9 +32,7 @@ class Verdicts(NamedTuple):
     sources: pd.DataFrame
     groups: pd.DataFrame
     assumptions: pd.DataFrame
-    strained: (
-        np.ndarray
-    )  # marks the sources whose `angle` is set by a departure that is not harmless
+    strained: np.ndarray  # marks the sources that some departure moves beyond their intervals
 
 
 def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> Verdicts:
@@ -45,7 +43,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
     interval = np.maximum(angle, stats.norm.ppf(0.95) * _degrees(refitted.sum(axis=1)))
     gaussian = np.isin(range(m), findings.near_gaussian)
     strains = {"near-Gaussian": 1e6 * np.outer(gaussian, gaussian) * (1 - np.eye(m))}
-    assumptions = {}
+    assumptions, shift = {}, np.zeros(m)
     for name in filter(findings.departures.__contains__, ASSUMPTIONS):
         leak, channels = findings.departures[name]
         assumption, size = ASSUMPTIONS[name], _degrees(leak.max(axis=1))
@@ -53,7 +51,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
         strain = leak / np.sin(np.radians(interval.clip(least, 90)))[:, None] ** 2
         moved = np.flatnonzero((strain.max(axis=1) > 1) & ~gaussian).tolist()
         named = [spec.rows.channels[at] for at in channels] * bool(moved)
-        strains[assumption.verdict], angle = strain, np.maximum(angle, size)
+        strains[assumption.verdict], shift = strain, np.maximum(shift, size)
         assumptions[name] = size.max(), bool(moved), moved, named
 
     def pulls(group: np.ndarray) -> np.ndarray:
@@ -86,7 +84,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
         "verdict": verdict,
         "group": group,
         "confounded_with": [np.flatnonzero(row).tolist() for row in partners],
-        "angle": angle,
+        "angle": (angle + shift).clip(max=90),
         "recurrence": _recurrence(scatter.sum(axis=1)),
     }
     members = pd.DataFrame(
@@ -104,7 +102,7 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
             pd.Index(list(assumptions), name="assumption"),
             ["degrees", "matters", "sources", "channels"],
         ).astype({"matters": bool}),
-        angle > np.maximum(interval, _HARMLESS),
+        shift > np.maximum(interval, _HARMLESS),
     )
 
 

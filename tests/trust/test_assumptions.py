@@ -151,4 +151,4 @@ def test_sources_that_turn_into_each_other_form_groups(order):
 def test_a_departure_takes_the_verdict_or_else_widens_the_angle(degrees, lags, verdict):
     found = judged(np.zeros((3, 3)), lags, no_delays=leak_among(3, [0, 1], degrees=degrees))
     assert found.sources["verdict"].tolist() == [verdict, verdict, "identified"]
-    np.testing.assert_allclose(found.sources["angle"][:2], degrees)
+    np.testing.assert_allclose(found.sources["angle"][:2], degrees, atol=0.3)  # the draws add 0.15
