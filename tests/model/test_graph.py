@@ -4,45 +4,10 @@ import numpy as np
 import pymc as pm
 import pytest
 from memory_cases import model_of, record
-from monte_carlo import NUTS, QUIET, assert_same_means
 
 import bica
-from bica.sampler.step import ICAStep
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-SETTINGS = {
-    "no noise": dict(channels=3, gaps=True),
-    # This prior keeps sigma from zero, where NUTS could not follow S.
-    "noise": dict(channels=3, noise="shared", noise_variance=(6, 1.5)),
-}
-
-
-def invariants(posterior):
-    """Quantities that a change of the sources' order or signs leaves alone."""
-    A, filters, scale = (posterior[x].to_numpy() for x in ("A", "filter", "innovation_scale"))
-    found = {
-        "A'A": A.swapaxes(-1, -2) @ A,
-        "filters": np.sort(filters[..., 0]),
-        "squared filters": (filters**2).sum(axis=(-1, -2)),
-        "innovation scale": np.sort(scale),
-        "squared weights": (posterior["theta"].to_numpy() ** 2).sum(axis=(-1, -2)),
-    }
-    return found | {x: posterior[x].to_numpy() for x in ("mean", "sigma") if x in posterior}
-
-
-@pytest.mark.parametrize("name", SETTINGS)
-def test_sampler_and_step_method_agree_with_nuts(name):
-    with model_of(rows=60, lags=1, knots=4, bandwidth=0.7, **SETTINGS[name]):
-        nuts = pm.sample(2000, tune=400, init="adapt_diag", **NUTS)["posterior"]
-        stepped = pm.sample(1500, tune=0, step=ICAStep(), **QUIET)["posterior"]
-        ours = bica.sample(draws=3000, n_jobs=1, random_state=0, progressbar=False)["posterior"]
-    assert_same_means(invariants(ours), invariants(nuts))
-    assert_same_means(invariants(stepped), invariants(nuts))
-    latent = "S" if name == "noise" else "gaps"
-    for power in (1, 2):
-        assert_same_means(*({latent: x[latent].to_numpy() ** power} for x in (stepped, nuts)))
-
-
 PREDICTED = {
     "square": dict(),
     "no lags, tall, gaps": dict(lags=0, channels=3, gaps=True),

@@ -1,52 +1,22 @@
-"""The noisy model's sampler against NUTS on the thesis's models, and as a step method."""
+"""The noisy model's sampler as a step method, and two of benchmarks/against_nuts.py's checks."""
 
-import numpy as np
+import against_nuts
 import pymc as pm
 import pytest
-from appendix_g import appendix_g
-from appendix_h import appendix_h
-from monte_carlo import NUTS, QUIET, assert_same_means
+from monte_carlo import QUIET, assert_same_means
 
 import bica
 from bica.sampler.step import ICAStep
 
-# These tests judge the draws by their own Monte Carlo error.
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = against_nuts.pytestmark
 
 
-def invariants(A, sigma, theta):
-    """Quantities that a change of the sources' order or signs leaves alone."""
-    A, theta = np.asarray(A), np.asarray(theta)
-    return {
-        "A'A": A.swapaxes(-1, -2) @ A,
-        "det": np.abs(np.linalg.det(A)),
-        "sigma": np.asarray(sigma),
-        "sigma squared": np.asarray(sigma) ** 2,
-        "middle weight": theta[..., 1].sum(axis=-1),
-    }
+def test_agrees_with_nuts_on_appendix_g():
+    against_nuts.test_agrees_with_nuts_on_the_appendices("normal")
 
 
-@pytest.mark.parametrize("prior", ["normal", "lu"])
-def test_agrees_with_nuts_on_the_appendices(prior):
-    X = bica.simulate("oblique", rows=12, noise=0.5, random_state=3).X
-    knots, bandwidth = np.tile([-1.0, 0.0, 1.0], (2, 1)), np.full(2, 2 / 3)
-    if prior == "normal":
-        oracle = appendix_g(X, knots, bandwidth)
-    else:
-        # The prior is even in each row of A, so fixing the signs loses nothing that is compared.
-        oracle = pm.do(appendix_h(X, knots, bandwidth), {"p": np.ones(2, "int64")})
-    nuts = pm.sample(1200, tune=400, target_accept=0.95, model=oracle, **NUTS)["posterior"]
-
-    thesis = dict(standardize=False, knots=knots, bandwidth=2 / 3, concentration=1.0, pivot=False)
-    thesis |= dict(
-        channel_scale=1, noise_variance=(2, 1), mixing_mean=(0, 0), mixing_variance=(2, 3)
-    )
-    model = bica.build_model(X, prior=prior, lu_sd=2**0.5, lu_diagonal=(3, 0.5), **thesis)
-    ours = bica.sample(model, draws=5000, random_state=0, progressbar=False)["posterior"]
-    assert_same_means(
-        invariants(ours["A_raw"], ours["sigma"], ours["theta"]),
-        invariants(nuts["A"], nuts["variance_e"] ** 0.5, nuts["theta"]),
-    )
+def test_clipped_and_rounded_cells_agree_with_their_likelihood():
+    against_nuts.test_clipped_and_rounded_cells_agree_with_their_likelihood("channel")
 
 
 def test_step_method_gives_the_same_posterior_and_consistent_sources():
@@ -61,17 +31,3 @@ def test_step_method_gives_the_same_posterior_and_consistent_sources():
     S, A, mean, sigma = (stepped[x].to_numpy() for x in ("S", "A", "mean", "sigma"))
     residuals = (X - mean[:, :, None] - S @ A) / sigma[:, :, None, None]
     assert residuals.std() == pytest.approx(1, abs=0.01)
-
-
-@pytest.mark.parametrize("noise", ["channel", "none"])
-def test_clipped_and_rounded_cells_agree_with_their_likelihood(noise):
-    """Against NUTS on the PyMC model, which has the intervals' probabilities."""
-    X = bica.simulate(["uniform"], mixing=[[1], [0.6]], rows=30, noise=0.5, random_state=0).X
-    X[:, 0] = X[:, 0].clip(max=np.sort(X[:, 0])[-8])
-    X[:, 1] = np.round(X[:, 1] * 2) / 2 if noise == "channel" else X[:, 1]
-    model = bica.build_model(X, 1, lags=0, noise=noise, knots=3, bandwidth=0.8, random_state=0)
-    assert model.spec.rows.latent.sum() == (38 if noise == "channel" else 8)
-    ours = bica.sample(model, draws=3000, random_state=0, progressbar=False)["posterior"]
-    nuts = pm.sample(600, tune=300, target_accept=0.9, model=model, **NUTS)["posterior"]
-    names = [name for name in ("A", "mean", "sigma") if name in ours]
-    assert_same_means(*({x: np.abs(draws[x].to_numpy()) for x in names} for draws in (ours, nuts)))
