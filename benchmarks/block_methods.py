@@ -43,7 +43,7 @@ TARGETS = {
 
 def accuracy(runs):
     cases = {case: partial(simulate_blocks, case) for case in CASES}
-    results = compare(ESTIMATORS | VARIANTS, cases, runs=runs, random_state=2009)
+    results = compare(ESTIMATORS | VARIANTS, cases, runs=runs, bootstrap=0, random_state=2009)
     medians = results.pivot_table("error", "method", "case", "median", sort=False)
     print(f"Median Amari error, {runs} runs\n{medians.round(3).to_string()}")
     missed = [key for key, target in TARGETS.items() if not medians.loc[key] <= target]

@@ -81,6 +81,13 @@ def wrong_momentum(chain):
     chain.mass = chain.mass._replace(root=1.25 * chain.mass.root)
 
 
+def wrong_effect_prior(chain):
+    """Halves the prior sd of the covariates' effects."""
+    levels = chain.target.priors.levels.copy()
+    levels[2, len(chain.target.priors.unit) :] /= 2
+    _change_priors(chain, levels=levels)
+
+
 # Each setting, and the bugs that are planted in it.
 SETTINGS = {
     "noisy: square": (Setting(), [wrong_dirichlet, wrong_prior_scale, extra_noise]),
@@ -89,12 +96,20 @@ SETTINGS = {
     "noisy: blocks": (Setting(blocks=True), [wrong_tilt_prior, wrong_block_shares]),
     "noisy: large, u still": (Setting(channels=3, large=True, still=True), [wrong_momentum]),
     "noisy: large, blocks, gaps": (Setting(channels=3, missing=0.2, blocks=True, large=True), []),
+    "noisy: restrictions, covariates, gaps": (
+        Setting(noise="channel", channels=4, missing=0.2, covariates=2, restricted=True),
+        [wrong_effect_prior, wrong_prior_scale],
+    ),
     "exact: square": (Setting(2, "none"), [wrong_dirichlet, wrong_prior_scale, wrong_filter_prior]),
     "exact: no lags, tall, LU": (Setting(0, "none", "lu", channels=4), [wrong_prior_scale]),
     "exact: tall, gaps": (Setting(2, "none", channels=3, missing=0.2), [wrong_leftover]),
     "exact: blocks": (Setting(1, "none", blocks=True), [wrong_tilt_prior, wrong_block_ends]),
     "exact: noise": (Setting(1), [halved_noise]),
     "exact: noise, tall, LU, gaps": (Setting(2, "channel", "lu", channels=4, missing=0.2), []),
+    "exact: restrictions, covariates, gaps": (
+        Setting(1, "none", channels=3, missing=0.2, covariates=2, restricted=True),
+        [wrong_effect_prior, wrong_prior_scale],
+    ),
     "exact: large, tall": (Setting(4, "none", channels=3, large=True), [wrong_momentum]),
     "exact: large, noise, blocks, gaps": (
         Setting(1, channels=3, missing=0.2, blocks=True, large=True),
@@ -186,11 +201,11 @@ def study(name, replications, sweeps, seed):
 
 def main(replications=200, sweeps=4):
     print(f"A test fails if |z| > {LARGEST_Z} or p < {LEAST_P}.")
-    print(f"{'setting':35}{'sampler':20}{'largest |z|':>12}{'least p':>10}  fails")
+    print(f"{'setting':40}{'sampler':20}{'largest |z|':>12}{'least p':>10}  fails")
     for name in SETTINGS:
         for sampler, (z, p) in study(name, replications, sweeps, 2027).items():
             fails = ["joint"] * (not z <= LARGEST_Z) + ["rank"] * (not p >= LEAST_P)
-            print(f"{name:35}{sampler:20}{z:12.1f}{p:10.1g}  {', '.join(fails)}", flush=True)
+            print(f"{name:40}{sampler:20}{z:12.1f}{p:10.1g}  {', '.join(fails)}", flush=True)
 
 
 if __name__ == "__main__":

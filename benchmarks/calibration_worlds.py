@@ -8,6 +8,8 @@ import numpy as np
 import pymc as pm
 
 from bica.autoregression import stretches
+from bica.covariates import Regression
+from bica.likelihood.exact.target import raw_unmixing
 from bica.likelihood.noisy.rows import update_cross
 from bica.likelihood.noisy.target import raw_parameters
 from bica.model.graph import ICAModel
@@ -23,6 +25,9 @@ ROWS = 20
 BLOCKS = np.repeat([2, 0, 2, 1], ROWS // 4)
 CENTRE, SCALE = np.array([1.0, -2.0, 0.5, 0.0]), np.array([1.0, 1.5, 0.8, 1.2])
 MIXING = np.array([[0.5, 0.9, -0.5, 0.4], [0.8, -0.4, 0.7, 0.7]]) * SCALE
+# The signs are +, none, -, none in the first row, and +, 0, +, none in the second.
+RESTRICTIONS = np.array([[[0, -1, -1, -1], [0, 0, 0, -1]], [[1, 1, 0, 1], [1, 0, 1, 1]]], float)
+RESTRICTIONS[RESTRICTIONS != 0] *= np.inf
 # Light tails, so that few data sets are out of a short chain's reach.
 HYPER = Hyperparameters(
     knots=np.linspace(-2, 2, 6),
@@ -48,6 +53,8 @@ class Setting:
     blocks: bool = False
     large: bool = False  # a block-diagonal mass matrix, and a large problem's tuning
     still: bool = False  # trajectories leave u alone, as on a large problem with little noise
+    covariates: int = 0
+    restricted: bool = False
 
     def world(self):
         return (ExactWorld if self.lags or self.noise == "none" else NoisyWorld)(self)
@@ -59,6 +66,7 @@ class World:
     def __init__(self, setting):
         self.setting, n, rng = setting, setting.channels, np.random.default_rng(0)
         centre, scale, mixing = CENTRE[:n], SCALE[:n], MIXING[:, :n]
+        mixing = mixing.clip(*RESTRICTIONS[..., :n]) if setting.restricted else mixing
         filters = np.zeros((1, 2, setting.lags))
         unmixing, searches = np.linalg.pinv(mixing).T, np.eye(2)[None]
         self.pilot = Pilot(centre, scale, mixing, unmixing, 0.3 * scale, searches, filters)
@@ -67,19 +75,25 @@ class World:
         self.missing[self.missing.all(axis=1), 0] = False
         self.block = BLOCKS * setting.blocks
         table = FittedRows(values, np.arange(ROWS), range(n), self.block, values)
+        if p := setting.covariates:
+            effects = 0.3 * rng.standard_normal((p, n))
+            regression = Regression(np.arange(p), np.ones(p), np.eye(p) + 0.2, effects, 0.5 * scale)
+            table = replace(table, regression=regression, covariates=rng.normal(1, 1, (ROWS, p)))
+            table = replace(table, values=(values := values + table.trend))
+        bounds = RESTRICTIONS[..., :n] if setting.restricted else None
         groups = {"none": None, "shared": np.zeros(n, int), "channel": np.arange(n)}[setting.noise]
         mixtures, exact = self._constants(table)
         spec = ModelSpec(
-            table, self.pilot, setting.prior, HYPER, mixtures, groups, exact, Findings()
+            table, self.pilot, setting.prior, HYPER, mixtures, groups, exact, Findings(), bounds
         )
         self.model, self.order = ICAModel(spec), spec.order
         with_gaps = replace(table, values=np.where(self.missing, np.nan, values))
         self.problem = read_model(ICAModel(replace(spec, rows=with_gaps)))
-        self.problem.large = setting.large
+        self.problem.large, self.expected = setting.large, centre + table.trend
 
     def draws(self, count, seed):
         """Parameters and data, from the PyMC model."""
-        variables = self.model.basic_RVs
+        variables = [*self.model.basic_RVs, *[self.model["A"]] * self.setting.restricted]
         values = pm.draw(variables, count, random_seed=seed, mode="FAST_COMPILE")
         return [
             {v.name: x[at] for v, x in zip(variables, values, strict=True)} for at in range(count)
@@ -87,7 +101,7 @@ class World:
 
     def visible(self, draw):
         """The drawn table less its centre, with zeros in the gaps."""
-        return np.where(self.missing, 0, draw["X"] - self.pilot.centre)
+        return np.where(self.missing, 0, draw["X"] - self.expected)
 
     def chain(self, draw, rng, tune):
         """A chain that starts at the pilot. It sees the drawn data, if any, and no parameter."""
@@ -113,16 +127,21 @@ class World:
 
         Some must involve the table: a sampler that misreads it can still keep the prior.
         """
-        A, theta, deviations = drawn["A"], drawn["theta"], drawn["X"] - self._origin(drawn)
+        A, theta, level = drawn["A"], drawn["theta"], drawn[self.problem.spec.average]
+        deviations = drawn["X"] - self._origin(level) - self._trend(drawn)
         S = deviations @ np.linalg.pinv(A)
-        found = [A[0, 0], A[1, -1], np.linalg.det(A @ A.T), drawn["mean"][1], self._fit(drawn, S)]
+        found = [A[0, 0], A[1, -1], np.linalg.det(A @ A.T), level[1], self._fit(drawn, S)]
         found += [np.sort(theta)[:, -2].sum(), np.log(theta + 1e-4).sum()]
         sized = "sigma", "smoothing", "filter", "innovation_scale", "block_tilt", "block_log_scale"
+        sized += "effects", "variance_a"
         parts = [A, *(drawn[name] for name in sized if name in drawn)]
         if self.missing.any():
             white = deviations[self.missing.any(axis=1)] @ np.linalg.inv(self.problem.basis)
             parts += [deviations[self.missing], deviations - S @ A, white[:, 2:]]
         return found + [(part**2).sum() for part in parts]
+
+    def _trend(self, drawn):
+        return self.problem.spec.rows.design @ drawn["effects"] if "effects" in drawn else 0
 
     def _fit(self, drawn, S):
         """A rough log-likelihood of the sources."""
@@ -151,7 +170,7 @@ class NoisyWorld(World):
     def place(self, chain, draw, rng):
         """Move the chain to the drawn parameters and cells, and draw its other variables."""
         problem, rows, layout = self.problem, chain.rows, chain.layout
-        x = (draw["X"] - self.pilot.centre) / self.pilot.scale
+        x = (draw["X"] - self.expected) / self.pilot.scale
         rows.tiles[layout.tile, : x.shape[1], layout.within] = x @ problem.inverse_basis
         update_cross(rows)
         chain._fit_cells(chain.position)  # the proposals stay those of the chain's own position
@@ -177,7 +196,9 @@ class NoisyWorld(World):
         odds = np.log(theta / variances**0.5 + 1e-300) - 0.5 * (sources - knots) ** 2 / variances
         at = np.arange(ROWS)[:, None], range(2), (odds + rng.gumbel(size=odds.shape)).argmax(axis=2)
         raw, _, psi = raw_parameters(chain.position, chain.target)
+        raw[:2] = chain.rows.B[:, : len(psi)]
         Q = np.linalg.inv(raw[:2] / psi @ raw[:2].T)
+        x = x - self.problem.spec.rows.design @ raw[3:]
         y, own = (x - raw[2]) / psi @ raw[:2].T @ Q, variances[at] + moved
         R = Q - np.diag(moved)
         prior = rng.normal(knots[at], own**0.5)
@@ -193,12 +214,12 @@ class NoisyWorld(World):
         problem.pilot_rows = (standard @ problem.inverse_basis).astype(np.float32)
         problem.target = problem.target._replace(frame=draw["frame"])
 
-    def _origin(self, drawn):
-        return drawn["mean"]
+    def _origin(self, level):
+        return level
 
     def _cells(self, chain):
         x = chain.layout.gather(chain.rows.tiles[:, : self.setting.channels])
-        return (self.pilot.centre + x @ self.problem.basis)[self.missing]
+        return (self.expected + x @ self.problem.basis)[self.missing]
 
 
 class ExactWorld(World):
@@ -214,7 +235,7 @@ class ExactWorld(World):
 
     def place(self, chain, draw, rng):
         """Move the chain to the drawn parameters and cells, and draw its other variables."""
-        U, deviations = self.problem.index["U"], draw["X"] - self.pilot.centre
+        U, deviations = self.problem.index["U"], draw["X"] - self.expected
         chain.position = self.problem.position(draw)
         chain.position[U] = chain.position[U] @ np.linalg.inv(chain.target.origin)
         self._draw_roots(chain, draw, rng)
@@ -223,6 +244,7 @@ class ExactWorld(World):
             chain._cell_latents()[:] = law.normals(deviations[self.missing] - law.mean)
         if chain.noisy:  # the part of u that does not move the sources is free
             weighted = draw["A"] / draw["sigma"]
+            deviations = draw["X"] - self.pilot.centre - self._trend(draw)
             noise = (deviations - draw["S"] @ draw["A"]) / draw["sigma"]
             u = rng.standard_normal(noise.shape)
             u += (noise - u) @ np.linalg.pinv(weighted) @ weighted
@@ -233,6 +255,12 @@ class ExactWorld(World):
         problem, target = self.problem, self.problem.target
         position = problem.position(drawn)
         xi, zeta, H = (position[problem.index[name]] for name in ("xi", "zeta", "H"))
+        if problem.direct:
+            log_sd = 0.5 * np.log(np.abs(problem.split(position, target).variance))
+            xi, H = (
+                (xi - log_sd + target.frame[1]) / target.frame_sd[1],
+                raw_unmixing(position, target)[1],
+            )
         outside = (((H.ravel() - target.outside) / target.outside_sd) ** 2).sum()
         # xi is NaN if a planted bug has allowed more noise than the record has variance.
         distance = np.nan_to_num(xi @ xi + zeta @ zeta + outside, nan=np.inf)
@@ -256,8 +284,8 @@ class ExactWorld(World):
         problem.white = (problem.target.to_white @ problem.deviations.T).astype(np.float32)
         problem.target = problem.target._replace(**ties)
 
-    def _origin(self, drawn):
+    def _origin(self, level):
         return self.pilot.centre
 
     def _cells(self, chain):
-        return chain._cells() + self.pilot.centre[chain.series.cells.channels]
+        return chain._cells() + self.problem.expected

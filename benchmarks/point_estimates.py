@@ -125,7 +125,13 @@ def backends(options):
 
 def study(options, methods, cases, runs, scaling="variance"):
     return compare(
-        methods, cases, runs=runs, scaling=scaling, n_jobs=options.jobs, random_state=options.seed
+        methods,
+        cases,
+        runs=runs,
+        scaling=scaling,
+        bootstrap=0,
+        n_jobs=options.jobs,
+        random_state=options.seed,
     )
 
 

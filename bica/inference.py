@@ -20,6 +20,7 @@ from bica.data.limits import require_memory
 from bica.data.wording import listed
 from bica.likelihood.problem import Problem
 from bica.posterior.collect import data_groups, draw_groups, mixing_and_noise
+from bica.posterior.rows import log_likelihood_group
 from bica.posterior.storage import findings_text
 from bica.sampler.adaptation import MOST_RETUNES, default_tune
 from bica.sampler.hmc import STATISTICS
@@ -39,6 +40,7 @@ def sample(
     tune: int | None = None,
     chains: int = 4,
     correction: bool = True,
+    log_likelihood: bool = False,
     n_jobs: int | None = None,
     random_state: Any = None,
     progressbar: bool = True,
@@ -67,6 +69,8 @@ def sample(
     correction : bool
         Widen the likelihood where dependence that the model leaves would make the intervals too
         narrow. False gives the model's plain posterior.
+    log_likelihood : bool
+        Add each fitted row's log-likelihood under each draw, which `az.loo` takes.
     n_jobs : int, optional
         Threads, as in joblib; by default one for each core. It has no effect on the draws.
     random_state : int or numpy.random.Generator, optional
@@ -80,9 +84,11 @@ def sample(
         "interrupted".
     """
     counts = {"draws": draws, "max_draws": max_draws, "tune": tune, "chains": chains}
-    idata, convergence = run(
-        pm.modelcontext(model), counts, correction, n_jobs, random_state, progressbar
-    )
+    held: Any = pm.modelcontext(model)
+    idata, convergence = run(held, counts, correction, n_jobs, random_state, progressbar)
+    if log_likelihood:
+        posterior = idata["posterior"].to_dataset()
+        idata["log_likelihood"] = log_likelihood_group(held.spec, posterior, n_jobs)
     verdicts = enumerate(convergence.verdict)
     if doubted := [f"{j} ({verdict})" for j, verdict in verdicts if verdict != "identified"]:
         message = f"The data do not identify these sources: {listed(doubted, '{}')}."

@@ -94,3 +94,14 @@ def invert(matrix: Floats) -> tuple[Floats, float]:
     for i in range(len(root)):
         log_determinant += 2 * math.log(root[i, i])
     return product(transposed(inverse), inverse), log_determinant
+
+
+@kernel
+def softplus(x: float) -> tuple[float, float]:
+    """log(1 + e^x), and the logarithm of its slope."""
+    value = max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+    return value, x - value
+
+
+def inverse_softplus(value: np.ndarray) -> np.ndarray:
+    return value + np.log(-np.expm1(-value))

@@ -19,6 +19,7 @@ results = compare(
     ["I(a)", "I(b)", "I(c)", "II(a)", "II(b)", "II(c)"],
     runs=options.runs,
     scaling="thesis",
+    bootstrap=0,
     n_jobs=options.jobs,
     random_state=1,
 )

@@ -36,7 +36,7 @@ MODULES = {
 }
 LAYERS = [
     {"matrices", "compiling", "arguments", "lbfgs"},
-    {"densities", "data", "autoregression", "gaps"},
+    {"densities", "data", "autoregression", "gaps", "covariates"},
     {"mica", "blockica", "diagonalise", "scatter", "identify", "base"},
     {"model"},
     {"pilot"},

@@ -44,12 +44,15 @@ class Gauges(NamedTuple):
         lower[~(values > self.low)], upper[~(values < self.high)] = -np.inf, np.inf
         return np.array([lower, upper])
 
-    def notes(self, names: list[str]) -> list[str]:
+    def notes(self, names: list[str], fitted: Gauges | None = None) -> list[str]:
+        """`fitted` are the gauges that the model itself allows for."""
+        clipped = np.isfinite([self.low, self.high]).any(axis=0)
+        rounded = "each stands for an interval"
+        if fitted is None or not fitted.step.any():
+            rounded = "they were fitted with enough noise added to hide the grid"
         kinds = {
-            "clipped, so a value at the limit counts as lying somewhere beyond it": np.isfinite(
-                [self.low, self.high]
-            ).any(axis=0),
-            "coarsely rounded, so each stands for an interval": self.step > 0,
+            "clipped, so a value at the limit counts as lying somewhere beyond it": clipped,
+            f"coarsely rounded, so {rounded}": self.step > 0,
         }
         return [
             f"The values of {listed(np.array(names)[which].tolist())} are {kind}."

@@ -10,7 +10,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace, graph_replace
@@ -19,8 +18,8 @@ from pytensor.graph.traversal import ancestors
 from bica.compiling import function_pointer
 from bica.matrices import Floats
 from bica.model.graph import ICAModel
+from bica.model.terms import user_terms
 
-LATENT = ("S", "gaps")
 _VECTORS = np.zeros(0), np.zeros(0)
 _SIGNATURE = numba.typeof(_VECTORS[:1])(numba.typeof(_VECTORS))
 # Fits that differ only in their data share a graph, and so a compiled function.
@@ -31,9 +30,14 @@ _compiled: list[tuple[list[Any], list[Any], Any]] = []
 class AddedTerms:
     """`function` takes one vector of the variables `used` and the added free ones, unconstrained,
     and another of `constants`. It gives the log density, its slopes in the first vector, and then
-    the added free variables, constrained."""
+    the added free variables, constrained.
+
+    If A is derived from those, `derivation` takes them and then weights for A's entries, followed
+    by `constants`. It gives the weighted sum of A, its slopes, and A.
+    """
 
     function: Any
+    derivation: Any
     constants: np.ndarray
     used: list[str]
     start: np.ndarray  # of the added free variables, unconstrained
@@ -46,36 +50,22 @@ def _no_terms(arguments: tuple[Floats, Floats]) -> tuple[Floats]:
 
 def compile_added(model: ICAModel, drawn: Mapping[str, np.ndarray]) -> AddedTerms:
     """`drawn` holds an example of each variable that the kernels draw themselves."""
-    added = [v for v in model.basic_RVs if v.name not in model.built_in]
-    if not added and not model.potentials:
-        return AddedTerms(function_pointer(_no_terms, _VECTORS), np.zeros(0), [], np.zeros(0), {})
-    hypers = [v for v in model.free_RVs if v in added and v.name not in drawn]
-    if discrete := [v.name for v in hypers if not v.dtype.startswith("float")]:
-        raise ValueError(f"The tuned sampler cannot move the discrete {discrete}; use pm.sample.")
-    values = {v: v.type() for v in model.free_RVs}
-    values |= {v: model.rvs_to_values[v] for v in [*hypers, *model.observed_RVs]}
-    transforms = {v: model.rvs_to_transforms[v] if v in hypers else None for v in values}
-    given: dict[str, Any] = {"rvs_to_values": values, "rvs_to_transforms": transforms}
-    derived = pm.logprob.utils.replace_rvs_by_values([*model.potentials, *hypers], **given)
-    terms = [*transformed_conditional_logp(added, **given), *derived[: len(model.potentials)]]
-    outputs = [pt.add(0.0, *(term.sum() for term in terms)), *derived[len(model.potentials) :]]
-    reached = list(ancestors(outputs))
-    used = [v for v in model.free_RVs if v not in hypers and values[v] in reached]
-    if latent := [v.name for v in used if v.name in LATENT]:
-        raise ValueError(
-            f"The tuned sampler keeps {' and '.join(latent)} to itself, so no added term may "
-            "depend on it. Use pm.sample for such a model."
-        )
-
-    point = hypers and pm.initial_point.make_initial_point_fn(model=model, jitter_rvs=set())(0)
-    starts = {values[v]: point[values[v].name] for v in hypers}
+    nothing = function_pointer(_no_terms, _VECTORS)
+    if (terms := user_terms(model)) is None:
+        return AddedTerms(nothing, nothing, np.zeros(0), [], np.zeros(0), {})
+    constrained = {k: x for k, x in terms.constrained.items() if k != model.mixing}
+    outputs = [pt.add(0.0, *(x.sum() for x in terms.log_densities)), *constrained.values()]
+    reached = ancestors(outputs + [terms.mixing] * model.derived)
     shared = {v: np.asarray(v.get_value()) for v in reached if isinstance(v, SharedVariable)}
-    inputs = [pt.dvector(), pt.dvector()]
-    replacements = _unpack(inputs[0], {values[v]: drawn[v.name] for v in used} | starts)
-    outputs = graph_replace(outputs, replacements | _unpack(inputs[1], shared), strict=False)
-    constants, start = (np.hstack([[], *map(np.ravel, x.values())]) for x in (shared, starts))
-    shapes = {v.name: tuple(v.shape.eval(mode="FAST_COMPILE")) for v in hypers}
-    return AddedTerms(_compile(inputs, outputs), constants, [v.name for v in used], start, shapes)
+    used = {variable: drawn[name] for name, variable in terms.used.items()}
+    function, derivation = _compile(outputs, used | terms.own, shared), nothing
+    if model.derived:
+        weights = pt.dmatrix()
+        outputs = [(weights * terms.mixing).sum(), terms.mixing]
+        derivation = _compile(outputs, terms.own, {weights: drawn[model.mixing]} | shared)
+    constants, start = (np.hstack([[], *map(np.ravel, x.values())]) for x in (shared, terms.own))
+    shapes = {name: tuple(model[name].shape.eval(mode="FAST_COMPILE")) for name in constrained}
+    return AddedTerms(function, derivation, constants, [*terms.used], start, shapes)
 
 
 def _unpack(vector: Any, examples: dict[Any, np.ndarray]) -> dict[Any, Any]:
@@ -87,7 +77,10 @@ def _unpack(vector: Any, examples: dict[Any, np.ndarray]) -> dict[Any, Any]:
     return parts
 
 
-def _compile(inputs: list[Any], outputs: list[Any]) -> Any:
+def _compile(outputs: Any, variables: dict[Any, Any], constants: dict[Any, Any]) -> Any:
+    inputs = [pt.dvector(), pt.dvector()]
+    replacements = _unpack(inputs[0], variables) | _unpack(inputs[1], constants)
+    outputs = graph_replace(outputs, replacements, strict=False)
     for known_inputs, known_outputs, function in _compiled:
         if len(outputs) == len(known_outputs) and equal_computations(
             outputs, known_outputs, inputs, known_inputs
@@ -97,7 +90,9 @@ def _compile(inputs: list[Any], outputs: list[Any]) -> Any:
     logp, *constrained = copies
     logp = pm.pytensorf.rewrite_pregrad(logp)
     slopes: Any = pytensor.grad(logp, inputs[0], disconnected_inputs="ignore")
-    joined = pt.concatenate([part.ravel() for part in (logp, slopes, *constrained)])
+    joined = pt.concatenate(
+        [part.ravel().astype("float64") for part in (logp, slopes, *constrained)]
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaWarning)
         dispatcher = pm.compile(inputs, [joined], mode="NUMBA", on_unused_input="ignore").vm.jit_fn

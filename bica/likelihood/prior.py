@@ -26,7 +26,7 @@ class Places(NamedTuple):
     """A draw is the model's free variables end to end, from A on. This is where each starts. One
     that the model lacks takes no room. Those from `blocks` on are the hyperparameters."""
 
-    mean: int
+    mean: int  # and then any effects of covariates
     sigma: int
     theta: int
     smoothing: int
@@ -44,14 +44,17 @@ class Priors(NamedTuple):
     logged: Integers  # 1 for each built-in hyperparameter that is sampled as its logarithm
     unit: Floats  # of each channel, in the prior on A
     mixing: Floats
-    centre: Floats
-    scale: Floats
+    bounds: Floats  # (2, entry of A), if the model has any
+    scale: Floats  # of each channel
+    # Each is for the mean and then the effects: the pilot's, and their priors' means and sds.
+    levels: Floats
     noise: NoisePrior
     smoothing_shape: float
     memory: MemoryPrior
     blocks: BlockPrior
     used: Integers  # the entries of a draw that the added terms depend on
     added: Floats
+    to_white: Floats  # (channel, coordinate), if A is derived from added variables
     widening: Widening
 
 
@@ -60,6 +63,7 @@ class PriorFunctions(NamedTuple):
 
     mixing: Any  # a `MixingPrior.kernel`
     added: Any  # an `AddedTerms.function`
+    derivation: Any
 
 
 class Evaluator(NamedTuple):
@@ -89,6 +93,8 @@ def log_prior(
 
     m, widened = at.mean // n, len(priors.widening.centre) > 0
     value = widen(priors.widening, draw) if widened else 0.0
+    for i in range(priors.bounds.shape[1]):  # a chain keeps within them but for rounding
+        draw[i] = min(max(draw[i], priors.bounds[0, i]), priors.bounds[1, i])
     B, d_B = np.empty((m, n)), slopes[: at.mean].reshape(m, n)
     for j in range(m):
         for i in range(n):
@@ -97,7 +103,9 @@ def log_prior(
     for j in range(m):
         for i in range(n):
             d_B[j, i] /= priors.unit[i]
-    value += normal_term(draw[at.mean : at.sigma], priors.centre, priors.scale, slopes[at.mean :])
+    value += normal_term(
+        draw[at.mean : at.sigma], priors.levels[1], priors.levels[2], slopes[at.mean :]
+    )
     value += noise_log_prior(priors.noise, draw[at.sigma : at.theta], slopes[at.sigma :])
     smoothing, K = draw[at.smoothing : at.memory], (at.smoothing - at.theta) // m
     value += smoothing_log_prior(priors.smoothing_shape, smoothing, slopes[at.smoothing :])

@@ -7,21 +7,21 @@ import numpy as np
 
 from bica.compiling import function_pointer
 from bica.likelihood.added import compile_added
+from bica.likelihood.direct import walls_of
 from bica.likelihood.prior import Places, PriorFunctions, Priors
-from bica.likelihood.widening import NO_WIDENING
+from bica.likelihood.widening import NO_WIDENING, Widening
 from bica.model.blocks import BlockPrior
 from bica.model.graph import ICAModel
 from bica.model.memory import MemoryPrior
-from bica.model.mixing import mixing_prior
+from bica.model.mixing import mixing_prior, restricted_parts
 from bica.model.mixtures import centred_exp
 from bica.model.noise import NoisePrior
 from bica.model.sources import Densities
-from bica.model.spec import LARGE
+from bica.model.spec import LARGE, ModelSpec
 
-# The variables that may stand in each part of a draw: see `Places`.
+# The variables that may stand in each part of a draw, after A: see `Places`.
 _PARTS = (
-    ("A", "A_raw"),
-    ("mean",),
+    ("mean", "average", "effects"),
     ("sigma", "group_sigma"),
     ("theta",),
     ("smoothing",),
@@ -33,10 +33,12 @@ _PARTS = (
 class Problem(ABC):
     """What all of a model's chains share: its data, its priors and the layout of its parameters."""
 
-    basis: np.ndarray  # (coordinate, channel): the pilot's mixing, completed to a square
-
-    def __init__(self, model: ICAModel, coordinates: dict[str, tuple[int, ...]]) -> None:
-        """`coordinates` gives the shape of each part of a position, before the hyperparameters."""
+    def __init__(
+        self, model: ICAModel, basis: np.ndarray, coordinates: dict[str, tuple[int, ...]]
+    ) -> None:
+        """`basis` (coordinate, channel) is the pilot's mixing, completed to a square. `coordinates`
+        gives the shape of each part of a position, before the hyperparameters."""
+        self.basis, self.direct = basis, model.derived or model.bounds is not None
         self.model, self.spec, self.pilot = model, (spec := model.spec), model.spec.pilot
         self.block, hyper = spec.rows.block.astype(np.int64), spec.hyper
         self.count, self.sources = len(self.block), len(self.pilot.mixing)
@@ -53,11 +55,15 @@ class Problem(ABC):
 
         mixing, free = mixing_prior(spec), {v.name: v for v in model.free_RVs}
         parts = [[name for name in part if name in free] for part in (*_PARTS, mixing.start)]
-        starts = model.rvs_to_initial_values
-        self.initial = {x: np.asarray(starts[free[x]], float) for part in parts for x in part}
-        self.added = added = compile_added(model, self.initial)
+        parts = [[model.mixing], *parts]
+        starts = model.starts | {v.name: x for v, x in model.rvs_to_initial_values.items()}
+        starts |= {model.mixing: model.starts[model.mixing]} if model.derived else {}
+        self.initial = {x: np.asarray(starts[x], float) for part in parts for x in part}
+        self.added = added = compile_added(model, starts)
         self.draw_index = _indices({k: x.shape for k, x in self.initial.items()} | added.shapes)
         self.draw_size = sum(at.size for at in self.draw_index.values())
+        for name, marks in restricted_parts(spec.restrictions).items():
+            self.draw_index[name] = self.draw_index["A"][marks]
         ends = np.cumsum([sum(self.initial[name].size for name in part) for part in parts])
         places = Places(*ends.tolist(), self.draw_size)  # type: ignore[call-arg]
         self._logged = {x: bool(model.rvs_to_transforms[free[x]]) for x in parts[-2] + parts[-1]}
@@ -69,8 +75,9 @@ class Problem(ABC):
             logged=np.hstack([[], *logged]).astype(np.int64),
             unit=mixing.unit,
             mixing=mixing.constants,
-            centre=self.pilot.centre,
+            bounds=np.zeros((2, 0)) if model.bounds is None else model.bounds.reshape(2, -1).copy(),
             scale=self.pilot.scale,
+            levels=_levels(spec),
             noise=NoisePrior(
                 spec.noise_unit, spec.pooling_floor, *map(float, hyper.noise_variance or ())
             ),
@@ -79,12 +86,13 @@ class Problem(ABC):
             blocks=BlockPrior(*map(float, (hyper.block_tilt_sd, *hyper.block_variance))),
             used=np.hstack([*used, places.added + np.arange(len(added.start))]).astype(np.int64),
             added=added.constants,
+            to_white=np.ascontiguousarray(np.linalg.inv(self.basis)[: len(basis) * model.derived]),
             widening=NO_WIDENING,
         )
         kernel = function_pointer(
             mixing.kernel, mixing.B, *2 * [mixing.unit], mixing.B, mixing.unit
         )
-        self.functions = PriorFunctions(kernel, added.function)
+        self.functions = PriorFunctions(kernel, added.function, added.derivation)
 
         self.index = _indices(coordinates | {"hyper": self.hyperparameters(self.initial).shape})
         self.size = sum(at.size for at in self.index.values())
@@ -97,6 +105,13 @@ class Problem(ABC):
     def memory(self, chains: int, threads: int) -> float:
         """The bytes that sampling needs."""
 
+    def walls(self, widening: Widening) -> tuple[np.ndarray, ...]:
+        """lower <= normals @ x <= upper, for the first coordinates x of a position."""
+        if self.model.bounds is not None:
+            return walls_of(self.model.bounds, self.basis, widening)
+        still = self.pilot.mixing.size * self.model.derived
+        return np.eye(still), np.zeros(still), np.zeros(still)
+
     def parameters(self, draws: np.ndarray) -> dict[str, np.ndarray]:
         """The model's free variables, bar the latent ones, from draws along the last axis."""
         return {name: draws[..., index] for name, index in self.draw_index.items()}
@@ -106,6 +121,11 @@ class Problem(ABC):
         own = [np.log(values[x]) if log else values[x] for x, log in self._logged.items()]
         return np.hstack([*map(np.ravel, own), self.added.start])
 
+    def levels(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The mean and any effects, less the pilot's, as (level, channel)."""
+        found = np.append(values[self.spec.average], values.get("effects", []))
+        return (found - self.priors.levels[0]).reshape(-1, len(self.basis))
+
     def noise_coordinates(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         sigma = values.get("group_sigma", values.get("sigma", np.zeros(0)))
         return sigma / self.spec.noise_unit
@@ -113,6 +133,14 @@ class Problem(ABC):
     def block_scales(self, position: np.ndarray) -> np.ndarray:
         log_scales = position[self.by_block[1]] if self.by_block else np.zeros((1, self.sources))
         return centred_exp(log_scales)
+
+
+def _levels(spec: ModelSpec) -> np.ndarray:
+    pilot, regression = spec.pilot, spec.rows.regression
+    levels = [[pilot.centre, pilot.centre, pilot.scale]]
+    if regression:
+        levels += [[effects, 0 * effects, regression.effect_sd] for effects in regression.effects]
+    return np.hstack([*map(np.array, levels)])
 
 
 def _indices(shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ _WIDEST_SD = 0.35
 
 
 class Widening(NamedTuple):
-    """The rows of A and then the mean are widened in a white basis, and sigma in its logarithm."""
+    """A, the mean and any effects are widened in a white basis, and sigma in its logarithm."""
 
     basis: Floats  # (coordinate, channel)
     inverse: Floats
@@ -34,14 +34,16 @@ NO_WIDENING = Widening(*4 * [np.zeros((0, 0))], *2 * [np.zeros(0)])
 def widening_for(
     rows: np.ndarray, sigma: np.ndarray, basis: np.ndarray, inflation: Inflation
 ) -> Widening:
-    """From draws of the plain posterior: `rows` is (draw, row, channel), `sigma` (draw, group)."""
+    """From draws of the plain posterior: the flattened `rows`, and `sigma` (draw, group)."""
+    rows = rows.reshape(len(rows), -1, len(basis))
 
     def excess(draws: np.ndarray, variance_factor: np.ndarray | float) -> np.ndarray:
         room = _WIDEST_SD / draws.std(axis=0).clip(1e-12)
         return np.minimum(np.sqrt(variance_factor), room).clip(1) - 1
 
-    inverse, wanted = np.linalg.inv(basis), np.vstack([inflation.mixing, inflation.mean])
-    linear = rows.mean(axis=0), excess(rows @ inverse, wanted[: rows.shape[1]])
+    inverse, levels = np.linalg.inv(basis), rows.shape[1] - len(inflation.mixing)
+    wanted = np.vstack([inflation.mixing, np.tile(inflation.mean, (levels, 1))])
+    linear = rows.mean(axis=0), excess(rows @ inverse, wanted)
     noise = np.median(sigma, axis=0), excess(np.log(sigma), inflation.typical)
     return Widening(*map(np.ascontiguousarray, (basis, inverse, *linear, *noise)))
 

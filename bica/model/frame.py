@@ -23,7 +23,11 @@ _LEAST_VARIANCE = 1e-100
 
 
 def add_mean(spec: ModelSpec) -> None:
-    pm.Normal("mean", spec.pilot.centre, spec.pilot.scale, dims="channel")
+    pm.Normal(spec.average, spec.pilot.centre, spec.pilot.scale, dims="channel")
+    if regression := spec.rows.regression:
+        model, start = pm.modelcontext(None), regression.effects
+        model.add_coords({"covariate": regression.names.tolist(), "effect": range(len(start))})
+        pm.Normal("effects", 0, regression.effect_sd, dims=("effect", "channel"), initval=start)
 
 
 @kernel
@@ -52,7 +56,7 @@ def tie_knots(spec: ModelSpec, raw: RawMixtures) -> None:
     model.add_coord("tie", ["stretch", "shift"])
     mixing = model["A"] / raw.spread[:, None]
     stretch = 0.5 * pt.log(((mixing @ unmixing.T) ** 2).sum(axis=1))
-    shift = (model["mean"] - raw.location @ mixing - spec.pilot.centre) @ unmixing.T
+    shift = (model[spec.average] - raw.location @ mixing - spec.pilot.centre) @ unmixing.T
     sd, seen = len(spec.rows.block) ** -0.5, observed_ties(spec)["frame"]
     pm.Normal("frame", pt.stack([stretch, shift]), sd, observed=seen, dims=("tie", "source"))
 
@@ -60,8 +64,8 @@ def tie_knots(spec: ModelSpec, raw: RawMixtures) -> None:
 @kernel
 def knot_ties(raw: Floats, seen: Floats, precision: float, d_raw: Floats) -> float:
     """The kernel of `tie_knots`. `raw` is the raw mixing matrix in the pilot's basis, with the
-    offset as a last row."""
-    value, m = 0.0, len(raw) - 1
+    offset as the next row."""
+    value, m = 0.0, seen.shape[1]
     for j in range(m):
         squares = 0.0
         for k in range(m):
@@ -88,7 +92,7 @@ def tie_to_record(spec: ModelSpec, constants: ExactConstants) -> Any:
         unmixing, signal = weighted @ linalg.inv(white_A @ weighted), signal - Psi
     variance = pt.maximum(((signal @ unmixing) * unmixing).sum(axis=0), _LEAST_VARIANCE)
     ties = pt.stack([(model["theta"] * constants.heights).sum(axis=1), 0.5 * pt.log(variance)])
-    level, seen = to_white @ (model["mean"] - spec.pilot.centre), observed_ties(spec)
+    level, seen = to_white @ (model[spec.average] - spec.pilot.centre), observed_ties(spec)
     model.add_coord("tie", ["stretch", "scale"])
     pm.Normal("frame", ties, constants.frame_sd, observed=seen["frame"], dims=("tie", "source"))
     pm.Normal("level", level, constants.level_sd, observed=seen["level"])

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
+from pytensor.graph.traversal import ancestors
 
 from bica.matrices import Floats
 from bica.model.lu import LULaw, complete_pivots, lu_kernel
@@ -14,6 +16,8 @@ from bica.model.settings import Hyperparameters
 from bica.model.spec import ModelSpec
 
 _DIMS = ("source", "channel")
+_ENTRYWISE = (IntervalTransform, LogOddsTransform, LogTransform)
+_TRUNCATIONS: dict[str, Any] = {"A_positive": {"lower": 0}, "A_negative": {"upper": 0}}
 
 
 class MixingPrior(ABC):
@@ -22,6 +26,7 @@ class MixingPrior(ABC):
 
     constants: np.ndarray  # for the kernel
     start: dict[str, float]  # of the prior's own variables, each a real or a positive number
+    bounds: np.ndarray | None = None  # see `model.restrictions`
 
     def __init__(self, A: np.ndarray, unit: np.ndarray, hyper: Hyperparameters) -> None:
         """`A` is the pilot's estimate, and `unit` each channel's scale."""
@@ -40,7 +45,8 @@ class MixingPrior(ABC):
         """The prior's slope in the log length of each of the pilot's rows of A."""
         own, d_B = np.array([*self.start.values()], float), np.zeros_like(self.B)
         self.kernel(self.B, own, self.constants, d_B, 0 * own)
-        return self.B.shape[1] + (d_B * self.B).sum(axis=1)
+        free = np.ones(self.B.shape) if self.bounds is None else np.less(*self.bounds)
+        return (free + d_B * self.B).sum(axis=1)
 
 
 class NormalPrior(MixingPrior):
@@ -50,31 +56,78 @@ class NormalPrior(MixingPrior):
         super().__init__(A, unit, hyper)
         (centre, sd), (shape, scale) = hyper.mixing_mean, hyper.mixing_variance
         variance = (scale + ((self.B - centre) ** 2).sum() / 2) / (shape + A.size / 2)
-        self.constants = np.array([centre, sd, shape, scale], float)
+        self.constants = np.array([centre, sd, shape, scale, 0, 0, 0], float)
         self.start = {"variance_a": variance} | ({"mu_a": float(centre)} if sd else {})
 
     def add(self, name: str) -> Any:
+        return pm.Normal(name, *self._moments(), dims=_DIMS)
+
+    def _moments(self) -> tuple[Any, Any]:
         centre, sd = self.hyper.mixing_mean
         mean = pm.Normal("mu_a", centre, sd) if sd else centre
         variance = pm.InverseGamma("variance_a", *self.hyper.mixing_variance)
-        return pm.Normal(name, mean * self.unit, pt.sqrt(variance) * self.unit, dims=_DIMS)
+        return mean * self.unit, pt.sqrt(variance) * self.unit
 
     @staticmethod
     def kernel(B: Floats, own: Floats, constants: Floats, d_B: Floats, d_own: Floats) -> float:
-        centre, sd, shape, scale = constants
+        centre, sd, shape, scale, zeros, positive, negative = constants
         variance, mean, total = own[0], own[1] if sd else centre, 0.0
         for j in range(B.shape[0]):
             for i in range(B.shape[1]):
                 d_B[j, i] = (mean - B[j, i]) / variance
                 total -= d_B[j, i]
                 scale += 0.5 * (B[j, i] - mean) ** 2
-        power = shape + 1 + 0.5 * B.size
+        power = shape + 1 + 0.5 * (B.size - zeros)
+        scale, total = scale - 0.5 * zeros * mean**2, total + zeros * mean / variance
         value = -power * math.log(variance) - scale / variance
         d_own[0] = (scale / variance - power) / variance
+        for count, sign in ((positive, 1.0), (negative, -1.0)):  # their laws are truncated
+            if count:
+                z = sign * mean / math.sqrt(variance)
+                mass = math.erfc(-z / math.sqrt(2))
+                hazard = count * math.sqrt(2 / math.pi) * math.exp(-0.5 * z * z) / mass
+                value -= count * math.log(mass)
+                total -= hazard * sign / math.sqrt(variance)
+                d_own[0] += 0.5 * hazard * z / variance
         if sd:
             value -= 0.5 * ((mean - centre) / sd) ** 2
             d_own[1] = total - (mean - centre) / sd**2
         return value
+
+
+class RestrictedPrior(NormalPrior):
+    """The Normal prior for the entries that are not zero, truncated for those with a sign."""
+
+    def __init__(
+        self, A: np.ndarray, unit: np.ndarray, hyper: Hyperparameters, bounds: np.ndarray
+    ) -> None:
+        super().__init__(A, unit, hyper)
+        self.bounds, (floored, capped) = bounds, bounds == 0
+        kinds = floored & capped, floored & ~capped, capped & ~floored
+        self.constants[4:] = [kind.sum() for kind in kinds]
+
+    def add(self, name: str) -> Any:
+        A, moments = pt.zeros(self.B.shape), self._moments()
+        for part, marks in restricted_parts(self.bounds).items():
+            at = np.nonzero(marks)
+            mean, sd = (x[at[1]] for x in moments)
+            entries: Any = (
+                pm.TruncatedNormal(part, mean, sd, **_TRUNCATIONS[part])
+                if part in _TRUNCATIONS
+                else pm.Normal(part, mean, sd)
+            )
+            A = A[at].set(entries)
+        return pm.Deterministic(name, A, dims=_DIMS)
+
+
+def restricted_parts(bounds: np.ndarray | None) -> dict[str, np.ndarray]:
+    """The free variables that a restricted A is made of, and the entries that each holds."""
+    if bounds is None:
+        return {}
+    floored, capped = bounds == 0
+    parts = {"A_free": ~floored & ~capped}
+    parts |= {"A_positive": floored & ~capped, "A_negative": capped & ~floored}
+    return {name: marks for name, marks in parts.items() if marks.any()}
 
 
 class LUPrior(MixingPrior):
@@ -108,10 +161,11 @@ class UserPrior(MixingPrior):
     def add(self, name: str) -> Any:
         model = pm.modelcontext(None)
         self.function(name, self.B.shape)
-        if name not in [variable.name for variable in model.free_RVs]:
+        if name not in [variable.name for variable in (*model.free_RVs, *model.deterministics)]:
             raise ValueError(
-                "A prior function must make a PyMC distribution with the name that it is given, "
-                "such as `lambda name, shape: pm.Laplace(name, 0, 1, shape=shape)`."
+                "A prior function must make a PyMC distribution or a pm.Deterministic with the "
+                "name that it is given, such as "
+                "`lambda name, shape: pm.Laplace(name, 0, 1, shape=shape)`."
             )
         if (shape := tuple(model[name].shape.eval(mode="FAST_COMPILE"))) != self.B.shape:
             raise ValueError(
@@ -129,9 +183,27 @@ class UserPrior(MixingPrior):
         return np.zeros(len(self.B))
 
 
+def fixed_bounds(model: pm.Model, name: str) -> np.ndarray | None:
+    """The bounds of a free variable whose transform keeps each entry between two numbers."""
+    variable = model[name]
+    transform = model.rvs_to_transforms.get(variable)
+    if not isinstance(transform, _ENTRYWISE):
+        return None
+    far = np.full(variable.shape.eval(mode="FAST_COMPILE"), np.inf)
+    ends = pt.stack(
+        [transform.backward(pt.constant(x), *variable.owner.inputs) for x in (-far, far)]
+    )
+    if not set(model.basic_RVs).isdisjoint(ancestors([ends])):
+        return None
+    with np.errstate(invalid="ignore"):
+        return np.sort(ends.eval(mode="FAST_COMPILE"), axis=0).astype(float)
+
+
 def mixing_prior(spec: ModelSpec) -> MixingPrior:
     A, given = spec.pilot.mixing, spec.hyper.channel_scale
     if callable(spec.prior):
         return UserPrior(spec.prior, A)
     unit = spec.pilot.scale / len(A) ** 0.5 if given is None else np.full(A.shape[1], given, float)
+    if spec.restrictions is not None:
+        return RestrictedPrior(A, unit, spec.hyper, spec.restrictions)
     return PRIORS[spec.prior](A, unit, spec.hyper)

@@ -57,6 +57,10 @@ def derived_variables(spec: ModelSpec, free: Mapping[str, Any]) -> dict[str, Any
     if "A_raw" in free:
         variables["A"] = raw.spread[..., None] * free["A_raw"]
         variables["mean"] = (raw.location[..., None] * free["A_raw"]).sum(axis=-2)
+    if regression := spec.rows.regression:
+        effects = free["effects"]
+        variables["coefficients"] = regression.whitener @ effects
+        variables["mean"] = free["average"] + regression.design(0 * regression.centre) @ effects
     if "group_sigma" in free:
         variables["sigma"] = free["group_sigma"][..., spec.noise_groups]
     return variables

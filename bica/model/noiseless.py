@@ -13,7 +13,9 @@ from bica.model import memory
 from bica.model.spec import ExactConstants, ModelSpec
 
 
-def observe_exactly(spec: ModelSpec, constants: ExactConstants, A: Any, law: Any) -> None:
+def observe_exactly(
+    spec: ModelSpec, constants: ExactConstants, A: Any, trend: Any, law: Any
+) -> None:
     values, pilot, order, m = spec.rows.values, spec.pilot, spec.order, len(spec.pilot.mixing)
     seen, to_white, root = ~np.isnan(values), constants.to_white, constants.leftover_root
     latent, (lower, upper), gauges = spec.rows.latent, spec.rows.bounds(), spec.rows.gauges
@@ -28,35 +30,36 @@ def observe_exactly(spec: ModelSpec, constants: ExactConstants, A: Any, law: Any
     if gauges:
         law_of_gaps, stand_in = pm.TruncatedNormal, stand_in | {"lower": lower, "upper": upper}
     if latent.any():
-        start = spec.rows.completed[latent].clip(lower + 1e-3 * scale, upper - 1e-3 * scale)
+        start = (spec.rows.completed + spec.rows.trend)[latent]
+        start = start.clip(lower + 1e-3 * scale, upper - 1e-3 * scale)
         gaps = law_of_gaps("gaps", **stand_in, initval=start)
 
     def logp(X: Any, *given: Any) -> Any:
-        A, gaps, total = given[5], given[6], 0.0
+        (A, trend, gaps), total = given[5:8], 0.0
         if latent.any():
             X = pt.zeros(seen.shape)[np.nonzero(seen)].set(X.ravel())[np.nonzero(latent)].set(gaps)
             total = -pm.logp(law_of_gaps.dist(**stand_in), gaps).sum()
-        white, mixing = (X - pilot.centre) @ to_white.T, A @ to_white[:m].T
+        white, mixing = (X - trend - pilot.centre) @ to_white.T, A @ to_white[:m].T
         total += memory.series_logp(order, white[:, :m] @ linalg.inv(mixing), *given[:5])
         volume = np.linalg.slogdet(to_white).logabsdet - pt.log(pt.abs(linalg.det(mixing)))
         return total + len(seen) * volume + _leftover_logp(order, white[:, m:], constants)
 
     def draw(*given: Any) -> np.ndarray:
-        *law, A, rng = given
+        *law, A, trend, rng = given
         explained = memory.draw_series(order, *law, rng) @ A @ to_white[:m].T
         leftover = rng.standard_normal((len(seen), len(root))) @ np.linalg.inv(root)
         leftover[order.opening] /= constants.opening_weight**0.5
         leftover = order.run_filter(leftover, np.tile(constants.leftover_filter, (len(root), 1)))
-        X = pilot.centre + np.hstack([explained, leftover]) @ np.linalg.inv(to_white).T
+        X = pilot.centre + trend + np.hstack([explained, leftover]) @ np.linalg.inv(to_white).T
         X = X.clip(gauges.low, gauges.high) if gauges else X
         return X if seen.all() else X[seen]
 
     pm.CustomDist(
         "X",
-        *(*law, A, gaps, pt.zeros(observed.shape)),
+        *(*law, A, trend, gaps, pt.zeros(observed.shape)),
         logp=logp,
-        random=partial(memory.batched_draws, draw, (*memory.LAW_DIMENSIONS, 2)),
-        signature=f"{memory.LAW_SIGNATURE},(m,n),(g),{shape}->{shape}",
+        random=partial(memory.batched_draws, draw, (*memory.LAW_DIMENSIONS, 2, 2)),
+        signature=f"{memory.LAW_SIGNATURE},(m,n),(t,n),(g),{shape}->{shape}",
         observed=observed,
         dims=("row", "channel") if seen.all() else "cell",
     )

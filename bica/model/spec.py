@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bica.autoregression import RowOrder
+from bica.covariates import Regression
 from bica.data.sensors import Gauges
 from bica.gaps.across_rows import Predictor
 from bica.gaps.within_rows import gaussian_completion
@@ -30,8 +31,24 @@ class FittedRows:
     positions: np.ndarray  # in the user's table
     channels: list[str]
     block: np.ndarray  # each row's, numbered from 0
-    guessed: np.ndarray | None = None  # the values with the pilot's guess in each gap
+    guessed: np.ndarray | None = None  # the values less `trend`, with the pilot's guess in each gap
     gauges: Gauges | None = None  # if some cells stand for an interval
+    regression: Regression | None = None  # if there are covariates
+    covariates: np.ndarray | None = None
+
+    @cached_property
+    def design(self) -> np.ndarray:
+        """It has no columns if there are no covariates."""
+        if self.regression is None or self.covariates is None:
+            return np.zeros((len(self.block), 0))
+        return self.regression.design(self.covariates)
+
+    @property
+    def trend(self) -> np.ndarray:
+        """What the covariates add to each cell, by least squares."""
+        if self.regression is None:
+            return np.broadcast_to(0.0, self.values.shape)
+        return self.design @ self.regression.effects
 
     @cached_property
     def latent(self) -> np.ndarray:
@@ -47,7 +64,9 @@ class FittedRows:
 
     @cached_property
     def completed(self) -> np.ndarray:
-        return gaussian_completion(self.values)[0] if self.guessed is None else self.guessed
+        if self.guessed is None:
+            return gaussian_completion(self.values - self.trend)[0]
+        return self.guessed
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -138,6 +157,12 @@ class ExactConstants:
         return Predictor(taps, both.T * weights)
 
     @property
+    def covariance(self) -> np.ndarray:
+        """The record's, between the channels."""
+        basis = np.linalg.inv(self.to_white)
+        return basis @ self.white_covariance @ basis.T
+
+    @property
     def leftover_map(self) -> np.ndarray:
         """(leftover, coordinate): without noise, it gives series with white innovations."""
         count, n = len(self.leftover_root), len(self.to_white)
@@ -172,6 +197,22 @@ class Findings:
     departures: dict[str, Departure] = field(default_factory=dict)  # by assumption
     reasons: list[str] = field(default_factory=list)  # for the automatic choices, as sentences
 
+    def reordered(self, order: np.ndarray) -> Findings:
+        """The same for the sources in that order."""
+        pairs, inflation = np.ix_(order, order), self.inflation
+        if inflation:
+            every = np.r_[order, len(order) : len(inflation.mean)]
+            inflation = Inflation(
+                inflation.mixing[order][:, every], inflation.mean[every], inflation.typical
+            )
+        return replace(
+            self,
+            inflation=inflation,
+            near_gaussian=np.flatnonzero(np.isin(order, self.near_gaussian)).tolist(),
+            scatter=None if self.scatter is None else self.scatter[pairs],
+            departures={k: x._replace(leak=x.leak[pairs]) for k, x in self.departures.items()},
+        )
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -183,6 +224,12 @@ class ModelSpec:
     noise_groups: np.ndarray | None  # the number of each channel's noise sd; None without noise
     exact: ExactConstants | None  # None for the noisy model of independent rows
     findings: Findings
+    restrictions: np.ndarray | None = None  # as bounds: see `model.restrictions`
+
+    @property
+    def average(self) -> str:
+        """The name of the mean row at the covariates' own mean."""
+        return "mean" if self.rows.regression is None else "average"
 
     @property
     def lags(self) -> int:

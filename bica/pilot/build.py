@@ -1,22 +1,27 @@
 """From a user's table to a PyMC model: choose it, fit the pilot, and pick the rows."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from bica import autoregression as ar
 from bica.arguments import check_choice
+from bica.covariates import covariate_table
 from bica.data.screened import Screened
 from bica.data.screening import screen
 from bica.densities.gaussianity import looks_gaussian
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.graph import ICAModel
-from bica.model.mixing import PRIORS
+from bica.model.mixing import PRIORS, UserPrior, fixed_bounds
+from bica.model.restrictions import restricted_count, restriction_bounds, restriction_table
 from bica.model.settings import Hyperparameters
 from bica.model.spec import Findings, FittedRows, Inflation, ModelSpec, Pilot, Prior
+from bica.pilot.bounded import BoundedPilot
 from bica.pilot.choice import Choice, choose_model
-from bica.pilot.constants import exact_constants, noisy_constants
+from bica.pilot.constants import fixed_parts
 from bica.pilot.departures import find_departures
 from bica.pilot.labels import match_labels
 from bica.pilot.misfit import between_sources, misfit_inflation
@@ -28,7 +33,7 @@ from bica.pilot.rows import (
     fitted_rows,
     row_blocks,
     with_guard_noise,
-    without_outliers,
+    without_rows,
 )
 from bica.pilot.serial import inflation, is_serial
 from bica.pilot.spectra import predictable
@@ -45,6 +50,8 @@ def build_model(
     n_components: int | str | None = None,
     *,
     prior: Prior = "normal",
+    restrictions: Any = None,
+    covariates: Any = None,
     lags: int | str = "auto",
     noise: str = "auto",
     blocks: Any = None,
@@ -62,8 +69,13 @@ def build_model(
         The number of sources: given, the data's rank, or chosen by the evidence.
     prior : "normal", "lu" or callable
         The prior on A. A callable takes a name and the shape (sources, channels) and makes a PyMC
-        distribution with them, in the data's units, for sources of unit variance. It fixes the
-        sources' order and signs, and may make hyperparameters and potentials too.
+        distribution or deterministic variable with them, in the data's units, for sources of unit
+        variance. It fixes the sources' order and signs, and may make other variables too.
+    restrictions : table of shape (channels, sources), or "+", optional
+        For each entry of the mixing matrix "+", "-", 0 or None; or "+" for every entry. They fix
+        the sources' order and signs. A DataFrame's rows are matched to the channels by name.
+    covariates : array or DataFrame of shape (rows, covariates), optional
+        Regressors in the mean, without a constant. A row where one is missing is left out.
     lags : "auto" or int
         How many earlier rows predict a source. 0 is the thesis's model of independent rows.
         "auto" is the number with the most evidence, up to 12.
@@ -87,12 +99,19 @@ def build_model(
         Its variables are listed in docs/model.md and docs/memory.md.
     """
     hyper = Hyperparameters(**hyperparameters)
-    if not callable(prior):
-        check_choice("A named prior", prior, PRIORS)
+    _check_settings(prior, hyper, restrictions, covariates)
     data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
     block = row_blocks(data, *((blocks, None) if np.ndim(blocks) == 0 else (None, blocks)))[0]
     if block.any() and not hyper.standardize:
         raise ValueError("Blocks need standardize=True, which makes A mean the same in each.")
+    if covariates is not None:
+        covariates = covariate_table(covariates, len(data.index))
+        if (unknown := covariates.isna().any(axis=1).to_numpy()[data.rows]).any():
+            data = without_rows(data, unknown, "row", "where a covariate is missing")
+            block = block[~unknown]
+    if restrictions is not None:
+        restrictions = restriction_table(restrictions, list(data.channel_names))
+        n_components = restricted_count(restrictions, n_components, len(data.channels))
     stride = checked_stride(thin, block, data.values.shape[1])
     keep_noise = not hyper.standardize or hyper.noise_variance is not None
     if keep_noise and noise == "auto" and n_components in (None, data.values.shape[1]):
@@ -100,7 +119,7 @@ def build_model(
     rng = np.random.default_rng(random_state)
 
     def choose(data: Screened, block: np.ndarray) -> tuple[PilotFitter, Choice]:
-        fitter = PilotFitter(data, block, noise, rng)
+        fitter = PilotFitter(data, block, noise, rng, covariates)
         allowed = _allowed_lags(lags, fitter, stride, hyper)
         return fitter, choose_model(fitter, n_components, allowed, keep_noise)
 
@@ -109,53 +128,97 @@ def build_model(
     if fitter.noise != "none" or not fitter.lags:
         outlying = find_outliers(fitter.completed, block, fitter.pilot(choice.sources))
         if (outlying := outlying & ~np.isnan(data.values).any(axis=1)).any():
-            data, block = without_outliers(data, outlying), block[~outlying]
+            cause = "which no mixing of the sources explains"
+            data, block = without_rows(data, outlying, "outlying row", cause), block[~outlying]
             fitter, choice = choose(data, block)
-    pilot = fitter.searched(choice.sources)
-    if callable(prior):
-        pilot = match_labels(prior, pilot, data.kept_names)
+    if restrictions is not None:
+        restrictions = restriction_bounds(restrictions, choice.sources, data)
 
     kept = np.arange(0, len(block), stride)
     if thin == "auto":
         kept = affordable_rows(block, data.values.shape[1], choice.sources)
-    rows = slice(None) if len(kept) == len(block) else kept  # a slice makes no copy
+    model = ICAModel(_specified(fitter, choice, kept, stride, prior, hyper, restrictions))
+    match_labels(model)
+    return model
+
+
+def _check_settings(
+    prior: Prior, hyper: Hyperparameters, restrictions: Any, covariates: Any
+) -> None:
+    if not callable(prior):
+        check_choice("A named prior", prior, PRIORS)
+    if restrictions is not None and prior != "normal":
+        raise ValueError(
+            "restrictions go with prior='normal'. In a prior of your own, give A bounds or make it "
+            "a pm.Deterministic of its free entries."
+        )
+    if not hyper.standardize and (restrictions is not None or covariates is not None):
+        raise ValueError(
+            "standardize=False is the thesis's model, without restrictions or covariates."
+        )
+
+
+def _specified(
+    fitter: PilotFitter,
+    choice: Choice,
+    kept: np.ndarray,
+    stride: int,
+    prior: Prior,
+    hyper: Hyperparameters,
+    restrictions: np.ndarray | None,
+) -> ModelSpec:
+    """The spec of the chosen model, for the `kept` rows."""
+    data, pilot = fitter.data, fitter.searched(choice.sources)
+    rows = slice(None) if len(kept) == len(fitter.block) else kept  # a slice makes no copy
     exact = bool(fitter.lags) or fitter.noise == "none"
     table = fitted_rows(fitter, rows, exact)
     groups = None if fitter.noise == "none" else fitter.noise_groups(choice.sources)
-    constants, left, dithered = None, None, []
+    runs, dithered = ar.stretches(table.positions, data.epochs[kept], table.block), []
+    if exact:
+        pilot = replace(pilot, sigma=pilot.sigma * choice.noise_factor)
     if fitter.lags:
         dithered = predictable(fitter.sources(pilot), fitter.runs, pilot.filters[0])
         table = with_guard_noise(table, pilot, dithered)
-    if exact:
-        pilot = replace(pilot, sigma=pilot.sigma * choice.noise_factor)
-        runs = ar.stretches(table.positions, data.epochs[kept], table.block)
-        mixtures, constants = exact_constants(
-            table, runs, pilot, fitter.covariance, groups is not None, hyper
-        )
-    else:
-        mixtures = noisy_constants(table, pilot, hyper)
-    if fitter.lags:
         left = misfit_inflation(pilot.sources(table.completed).T.copy(), pilot, runs)
-        shapes, spectra = fitter.innovation_gains(pilot)
-        shapes = np.maximum(shapes, fitter.level_gains(pilot))
-        gaussian = looks_gaussian(shapes)
-        confounded = np.flatnonzero(ar.alike(gaussian, ar.spectral_distances(spectra, len(kept))))
+        gains, spectra = fitter.innovation_gains(pilot)
+        gains = np.maximum(gains, fitter.level_gains(pilot))
+        confounded = ar.alike(looks_gaussian(gains), ar.spectral_distances(spectra, len(kept)))
     else:
-        left = _dependence_left(table, pilot, constants is None)
+        left = _dependence_left(table, pilot, not exact)
         gains = fitter.gains(pilot, kept) / (left.typical if left else 1)
-        confounded = np.flatnonzero(ar.alike(looks_gaussian(gains)))
+        confounded = ar.alike(looks_gaussian(gains))
     refitter = Refitter(fitter, pilot, kept)
     findings = Findings(
-        notes=[*data.notes, *fitter.gauges.notes(data.kept_names)],
+        notes=[*data.notes, *fitter.gauges.notes(data.kept_names, table.gauges)],
         stride=stride,
         inflation=left,
         evidence=choice.evidence,
-        near_gaussian=confounded.tolist(),
+        near_gaussian=np.flatnonzero(confounded).tolist(),
         scatter=refitter.scatter,
         departures=find_departures(refitter, pilot, kept),
         reasons=choice.reasons + [_DITHER_REASON] * bool(dithered),
     )
-    return ICAModel(ModelSpec(table, pilot, prior, hyper, mixtures, groups, constants, findings))
+    if (bounds := _own_bounds(prior, pilot, data) if callable(prior) else restrictions) is not None:
+        gains = np.where(confounded, 0, fitter.gains(pilot, kept) if fitter.lags else gains)
+        bounded = BoundedPilot(pilot, bounds, fitter.covariance, gains, len(kept))
+        pilot, before = bounded.pilot, len(findings.notes)
+        findings = bounded.judged(findings, data.kept_names)
+        for note in findings.notes[before:]:
+            warnings.warn(note, stacklevel=3)
+    # Least squares leaves less variance than the model's errors have.
+    covariance = fitter.covariance / (1 - table.design.shape[1] / len(fitter.block))
+    record = (runs, covariance, groups is not None) if exact else None
+    mixtures, constants = fixed_parts(table, pilot, hyper, record)
+    return ModelSpec(
+        table, pilot, prior, hyper, mixtures, groups, constants, findings, restrictions
+    )
+
+
+def _own_bounds(prior: Any, pilot: Pilot, data: Screened) -> np.ndarray | None:
+    coords = {"source": range(len(pilot.mixing)), "channel": data.kept_names}
+    with pm.Model(coords=coords, model=None) as model:
+        UserPrior(prior, pilot.mixing).add("A")
+    return fixed_bounds(model, "A")
 
 
 def _allowed_lags(lags: Any, fitter: PilotFitter, stride: int, hyper: Hyperparameters) -> int | str:
@@ -169,7 +232,8 @@ def _allowed_lags(lags: Any, fitter: PilotFitter, stride: int, hyper: Hyperparam
 
 
 def _dependence_left(table: FittedRows, pilot: Pilot, noisy: bool) -> Inflation | None:
-    standard, _, covariance = gaussian_completion((table.values - pilot.centre) / pilot.scale)
+    deviations = table.values - table.trend - pilot.centre
+    standard, _, covariance = gaussian_completion(deviations / pilot.scale)
     white = standard @ pilot.white_basis(covariance)
     for block in range(table.block.max() + 1):  # the model accounts for each block's scale
         white[table.block == block] /= white[table.block == block].std(axis=0).clip(1e-6)

@@ -18,6 +18,20 @@ _SPARSE, _SMOOTH = 0.13, 0.5
 _LEAST_SIGNAL = 0.2  # share of a pilot source's variance; the pilot's noise sd is only rough
 
 
+def fixed_parts(
+    table: FittedRows,
+    pilot: Pilot,
+    hyper: Hyperparameters,
+    record: tuple[np.ndarray, np.ndarray, bool] | None,
+) -> tuple[MixtureConstants, ExactConstants | None]:
+    """`record` holds the runs, the covariance and whether there is noise, for the model with memory
+    or without noise. It is None for the noisy model of independent rows."""
+    if record is None:
+        return noisy_constants(table, pilot, hyper), None
+    runs, covariance, noisy = record
+    return exact_constants(table, runs, pilot, covariance, noisy, hyper)
+
+
 def noisy_constants(table: FittedRows, pilot: Pilot, hyper: Hyperparameters) -> MixtureConstants:
     """For the noisy model of independent rows."""
     sources, block = pilot.sources(table.completed), table.block

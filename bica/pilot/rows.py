@@ -23,14 +23,11 @@ _MOST_ROUNDED = 8
 _PASSAGE = 1000  # consecutive rows; of a very large table, only some such passages are fitted
 
 
-def without_outliers(data: Screened, outlying: np.ndarray) -> Screened:
-    rows = data.rows[outlying]
-    note = (
-        f"Left out {counted(rows, 'outlying row')}, which no mixing of the sources explains: "
-        f"{name_rows(data.index, rows)}."
-    )
+def without_rows(data: Screened, marks: np.ndarray, kind: str, cause: str) -> Screened:
+    rows = data.rows[marks]
+    note = f"Left out {counted(rows, kind)}, {cause}: {name_rows(data.index, rows)}."
     return replace(
-        data, values=data.values[~outlying], rows=data.rows[~outlying], notes=(*data.notes, note)
+        data, values=data.values[~marks], rows=data.rows[~marks], notes=(*data.notes, note)
     )
 
 
@@ -39,10 +36,12 @@ def fitted_rows(fitter: PilotFitter, rows: Rows, exact: bool) -> FittedRows:
     data, gauges, values = fitter.data, fitter.gauges, fitter.data.values
     if exact or (gauges.step > 0).sum() > _MOST_ROUNDED:
         gauges = gauges._replace(step=0 * gauges.step)
-        values = fitter.values if gauges.exact else fitter.values.clip(gauges.low, gauges.high)
+        values = fitter.restored if gauges.exact else fitter.restored.clip(gauges.low, gauges.high)
     labels = data.rows[rows], data.kept_names, fitter.block[rows]
     return FittedRows(
-        values[rows], *labels, fitter.completed[rows], None if gauges.exact else gauges
+        *(values[rows], *labels, fitter.completed[rows], None if gauges.exact else gauges),
+        regression=fitter.regression,
+        covariates=None if fitter.covariates is None else fitter.covariates[rows],
     )
 
 

@@ -1,8 +1,10 @@
 """A quick point estimate, which scales the priors, places the knots and starts the chains."""
 
 import numpy as np
+import pandas as pd
 
 from bica import autoregression as ar
+from bica.covariates import Regression
 from bica.data.rank import spread_sample
 from bica.data.screened import Screened
 from bica.data.sensors import read_gauges, restored
@@ -29,11 +31,23 @@ class PilotFitter:
     are series with memory. Where `noise` is "none", sources lie in the principal components."""
 
     def __init__(
-        self, data: Screened, block: np.ndarray, noise: str, rng: np.random.Generator
+        self,
+        data: Screened,
+        block: np.ndarray,
+        noise: str,
+        rng: np.random.Generator,
+        covariates: pd.DataFrame | None = None,
     ) -> None:
+        """`covariates` are for all the user's rows. The pilot is fitted to what they leave."""
         self.block, self.noise, self.rng = block, noise, rng
         self.gauges = read_gauges(data.values)
-        self.values = restored(data.values, self.gauges)
+        self.values = self.restored = restored(data.values, self.gauges)
+        self.regression, self.covariates = None, None
+        if covariates is not None:
+            given = covariates.iloc[data.rows]
+            self.regression = found = Regression.fit(given, self.restored, data.kept_names)
+            self.covariates = given.to_numpy()
+            self.values = self.restored - found.design(self.covariates) @ found.effects
         self.data, self.referenced = data, data.referenced
         self.runs = ar.stretches(data.rows, data.epochs, block)
         self.missing = np.isnan(self.values).sum(axis=1)
@@ -75,8 +89,8 @@ class PilotFitter:
             if not self.gauges.step.any():
                 return found
             # The noise that hides a grid also hides shapes. Moments see shapes and no grid.
-            recorded = np.where(self.gauges.step > 0, self.data.values, np.nan)[chosen]
-            sources = pilot.sources(np.where(np.isnan(recorded), self.completed[chosen], recorded))
+            dither = np.nan_to_num(self.restored - self.data.values) * (self.gauges.step > 0)
+            sources = pilot.sources((self.completed - dither)[chosen])
             return np.maximum(found, moment_gains(sources))
         shapes, autocovariance = self.innovation_gains(pilot)
         memory = ar.lag_evidence(autocovariance, len(self.block)).max(axis=1)

@@ -30,14 +30,16 @@ def predictive_checks(
 ) -> Checks:
     """Unmix the data and replicates of it alike, so that noise affects both in the same way.
 
-    `values` holds the fitted rows, and `unmixing` is (source, channel). The checks are seeded.
+    `values` holds the fitted rows less any effects, and `unmixing` is (source, channel).
+    The checks are seeded.
     """
     rows = checked_rows(len(values))
     values, block = values[rows], block[rows]
-    centre = posterior["mean"].mean(("chain", "draw")).to_numpy()
+    average = "average" if "average" in posterior else "mean"
+    centre = posterior[average].mean(("chain", "draw")).to_numpy()
     rng = np.random.default_rng(0)
     prefix = "block_" * ("block" in posterior.dims)
-    names = ("A", "mean", "sigma", *(prefix + name for name in MIXTURE))
+    names = ("A", average, "sigma", *(prefix + name for name in MIXTURE))
     arrays = [posterior[name].to_numpy() for name in names]
     picks = zip(*(rng.integers(n, size=REPLICATES) for n in arrays[0].shape[:2]), strict=True)
     tables = [values, *(_replicate(block, rng, *(x[at] for x in arrays)) for at in picks)]

@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bica.likelihood.added import LATENT
 from bica.likelihood.problem import Problem
 from bica.model.mixtures import derived_variables
+from bica.model.terms import LATENT
 from bica.posterior.labels import BY_SOURCE, align, rotate_gaussian
 from bica.posterior.storage import STORED_DIMS, stored_arrays
 from bica.sampler.hmc import STATISTICS
@@ -52,7 +52,7 @@ def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
     findings, pilot = problem.spec.findings, problem.pilot
     noise = pilot.sigma if "sigma" in values else pilot.scale
     # A user's term that can tell the sources apart fixes their labels.
-    if exchangeable := BY_SOURCE.isdisjoint(problem.added.used):
+    if exchangeable := not problem.direct and BY_SOURCE.isdisjoint(problem.added.used):
         align(values, pilot.mixing, noise)
     if exchangeable and problem.spec.hyper.standardize and findings.near_gaussian:
         rotate_gaussian(values, findings.near_gaussian, noise)

@@ -18,7 +18,7 @@ from bica.densities.kernels import draw_mixture
 from bica.gaps.across_rows import MissingCells, Predictor, draw_completion, filtered_log_densities
 from bica.gaps.within_rows import Gaps
 from bica.model.spec import ExactConstants, ModelSpec
-from bica.posterior.blocks import MIXTURE, GivenRows
+from bica.posterior.blocks import MIXTURE, GivenRows, levels
 from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
 from bica.posterior.sources import Weights, evenly_spaced
 
@@ -26,7 +26,7 @@ from bica.posterior.sources import Weights, evenly_spaced
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
 _FREQUENCIES = 2**14  # so many that the autocovariance of a slow source does not wrap round
 _CHUNK = 4096  # rows
-_BATCH = 64  # draws
+_BATCH = 64  # draws, which without covariates share one table
 _LEAST_CHECKED_ROWS = 300  # with fewer, the checks could see only a gross misfit
 # The prior gives an empty kernel the weight of more rows than this one time in twenty.
 _PRIOR_ROWS, _MOST_PRIOR_WEIGHT = 2, 0.005
@@ -34,7 +34,8 @@ _PRIOR_ROWS, _MOST_PRIOR_WEIGHT = 2, 0.005
 
 class Draw(NamedTuple):
     A: np.ndarray
-    mean: np.ndarray
+    mean: np.ndarray  # at the covariates' own mean
+    effects: np.ndarray
     noise: np.ndarray | None  # each channel's variance
     filters: np.ndarray
     mixtures: np.ndarray  # ([theta, knots, bandwidth], block, source, knot)
@@ -73,15 +74,33 @@ class ExactPosterior:
             return result
         rng, means, variances = np.random.default_rng(0), [], []
         for draw in self._draws(_IMPUTING_DRAWS):
-            law = MissingCells(
-                self._predictor(draw), rows.values - self.spec.pilot.centre, rows.runs
-            )
-            means.append(self.spec.pilot.centre[law.channels] + law.mean)
+            law = MissingCells(self._predictor(draw), self._deviations(rows, draw), rows.runs)
+            means.append((self.spec.pilot.centre + rows.design @ draw.effects)[missing] + law.mean)
             normals = rng.standard_normal((len(law.mean), _IMPUTATIONS))
             variances.append((law.shifts(normals) ** 2).mean(axis=1))
         variance = np.mean(variances, axis=0) + np.var(means, axis=0)
         result[:, missing] = _normal_band(np.mean(means, axis=0), variance, prob)
         return result
+
+    def source_draws(self, rows: GivenRows, rng: np.random.Generator) -> np.ndarray:
+        """(chain, draw, row, source). What is not known of a record, which is the missing cells or
+        under noise the sources themselves, has the normal law that all its rows imply."""
+        *shape, m, _ = self.posterior["A"].shape
+        result = np.empty((shape[0] * shape[1], len(rows.values), m))
+        for draw, drawn in zip(self._draws(len(result)), result, strict=True):
+            table, predictor = self._deviations(rows, draw), self._predictor
+            if draw.noise is not None:
+                table, predictor = (
+                    np.hstack([np.nan * np.ones_like(drawn), table]),
+                    self._with_sources,
+                )
+            if (missing := np.isnan(table)).any():
+                law = MissingCells(predictor(draw), table, rows.runs)
+                table[missing] = law.mean + law.shifts(rng.standard_normal(len(law.mean)))
+            unmixing = self._unmixing(draw)
+            drawn[:] = table @ unmixing if draw.noise is None else table[:, :m]
+            drawn += (self.spec.pilot.centre - draw.mean) @ unmixing
+        return result.reshape(*shape, -1, m)
 
     def log_predictive(self, rows: GivenRows) -> np.ndarray:
         values = self._log_likelihoods(rows, _SCORE_DRAWS)
@@ -95,9 +114,7 @@ class ExactPosterior:
         """The innovations beside draws from their mixtures, blurred by any noise."""
         rng, point = np.random.default_rng(0), self._point
         unmixing, spans = self._unmixing(point), ar.spans_of(rows.runs, point.filters.shape[1])
-        sources = (
-            unmixing.T @ (draw_completion(rows.values, rows.runs, rng) - self.spec.pilot.centre).T
-        )
+        sources = unmixing.T @ draw_completion(self._deviations(rows, point), rows.runs, rng).T
         later, window = ar.rows_in(spans), np.ones(point.filters.shape[1] + 1)
         # Filled cells are normal whatever the source, so take the innovations that hold fewest.
         filled = np.convolve(np.isnan(rows.values).sum(axis=1), window)[later]
@@ -115,11 +132,9 @@ class ExactPosterior:
             tables.append(z)
         return compared(np.array(tables))
 
-    @cached_property
-    def _covariance(self) -> np.ndarray:
-        """The record's."""
-        basis = np.linalg.inv(self.constants.to_white)
-        return basis @ self.constants.white_covariance @ basis.T
+    def _deviations(self, rows: GivenRows, draw: Draw) -> np.ndarray:
+        deviations = rows.values - self.spec.pilot.centre
+        return deviations - rows.design @ draw.effects if len(draw.effects) else deviations
 
     @cached_property
     def _point(self) -> Draw:
@@ -129,7 +144,7 @@ class ExactPosterior:
         if mean.noise is not None:
             return mean
         unmixing = self._unmixing(mean)
-        sd = np.sqrt(((self._covariance @ unmixing) * unmixing).sum(axis=0))
+        sd = np.sqrt(((self.constants.covariance @ unmixing) * unmixing).sum(axis=0))
         return mean._replace(A=sd[:, None] * mean.A)
 
     def _draws(self, count: int) -> list[Draw]:
@@ -146,7 +161,8 @@ class ExactPosterior:
         noise = values["sigma"].to_numpy() ** 2 * np.ones(A.shape[1]) if "sigma" in values else None
         filters = values["filter"].to_numpy() if "filter" in values else np.zeros((len(A), 0))
         mixtures = mixtures.reshape(3, -1, *mixtures.shape[-2:])
-        return Draw(A, values["mean"].to_numpy(), noise, filters, mixtures)
+        level = levels(values)
+        return Draw(A, level[0], level[1:], noise, filters, mixtures)
 
     def _unmixing(self, draw: Draw) -> np.ndarray:
         """(channel, source): the unbiased one, by generalised least squares if there is noise."""
@@ -164,10 +180,10 @@ class ExactPosterior:
         shrinking = np.linalg.inv(identity + unmixing.T * draw.noise @ unmixing)
         return unmixing @ shrinking, identity - shrinking
 
-    def _completed(self, values: np.ndarray) -> tuple[np.ndarray, Gaps, np.ndarray]:
+    def _completed(self, rows: GivenRows) -> tuple[np.ndarray, Gaps, np.ndarray]:
         """Rows less the centre, with gaps filled from their own row, and those cells' spread."""
-        table, gaps = values - self.spec.pilot.centre, Gaps(np.isnan(values))
-        cells, spread = gaps.conditional(table[gaps.rows], np.linalg.inv(self._covariance))
+        table, gaps = self._deviations(rows, self._point), Gaps(np.isnan(rows.values))
+        cells, spread = gaps.conditional(table[gaps.rows], np.linalg.inv(self.constants.covariance))
         table[gaps.rows] = gaps.filled(table[gaps.rows], cells)
         return table, gaps, spread
 
@@ -176,9 +192,11 @@ class ExactPosterior:
 
         def linear(draw: Draw) -> np.ndarray:
             slopes = self._estimator(draw)[0] @ weights(draw.A)
-            return np.vstack([slopes, (self.spec.pilot.centre - draw.mean) @ slopes])
+            shifts = [self._point.effects - draw.effects, self.spec.pilot.centre - draw.mean]
+            return np.vstack([slopes, np.vstack(shifts) @ slopes])
 
-        (table, gaps, spread), point = self._completed(rows.values), linear(self._point)
+        (table, gaps, spread), point = self._completed(rows), linear(self._point)
+        table = np.hstack([table, rows.design]) if rows.design.size else table
         estimate = table @ point[:-1] + point[-1]
         if prob is None:
             return estimate[None]
@@ -221,17 +239,29 @@ class ExactPosterior:
         opening = np.linalg.inv(np.linalg.cholesky(draw.A.T @ draw.A + np.diag(draw.noise))).T
         return Predictor.from_covariances(covariances)._replace(opening=opening)
 
+    def _with_sources(self, draw: Draw) -> Predictor:
+        """The draw's model with noise and Gaussian innovations, for rows of [sources, channels]."""
+        (m, n), sd = draw.A.shape, self._innovation_variance(draw) ** 0.5
+        assert draw.noise is not None
+        opening = np.block([[np.eye(m), -draw.A], [np.zeros((n, m)), np.eye(n)]])
+        opening[:, m:] /= draw.noise**0.5
+        taps = np.zeros((draw.filters.shape[1] + 1, m + n, m + n))
+        taps[0] = opening
+        taps[:, range(m), range(m)] = np.c_[np.ones(m), -draw.filters].T / sd
+        return Predictor(taps, opening)
+
     def _log_likelihoods(self, rows: GivenRows, count: int) -> np.ndarray:
         """(draw, row). A row gets a normal density unless it and all its lags are whole."""
-        table, missing = rows.values - self.spec.pilot.centre, np.isnan(rows.values)
-        run = np.searchsorted(rows.runs[:, 1], np.arange(len(table)), side="right")
+        missing, size = np.isnan(rows.values), 1 if rows.design.size else _BATCH
+        run = np.searchsorted(rows.runs[:, 1], np.arange(len(missing)), side="right")
         # As in the fit, an empty row ends a stretch. Its log density is 0.
         seen, whole = np.flatnonzero(~missing.all(axis=1)), np.flatnonzero(~missing.any(axis=1))
         places, whole_places = (_places(at, run) for at in (seen, whole))
         draws = self._draws(count)
-        result = np.zeros((len(draws), len(table)))
-        for start in range(0, len(draws), _BATCH):
-            batch, values = draws[start : start + _BATCH], result[start : start + _BATCH]
+        result = np.zeros((len(draws), len(missing)))
+        for start in range(0, len(draws), size):
+            batch, values = draws[start : start + size], result[start : start + size]
+            table = self._deviations(rows, batch[0])
             predictors = [self._predictor(draw) for draw in batch]
             later = whole[whole_places >= len(predictors[0].taps) - 1]
             rest = ~np.isin(seen, later)

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 from bica.autoregression import stretches
+from bica.covariates import covariate_table
 from bica.data.screened import Screened
 from bica.data.sensors import stuck_cells
 from bica.data.tables import Table, epoch_numbers
@@ -29,18 +30,14 @@ class TableReader:
     spec: ModelSpec
     row_blocks: np.ndarray  # of each kept row
     block_names: list[Any]
-
-    def fitted_rows(self) -> GivenRows:
-        rows = self.spec.rows
-        kept = np.searchsorted(self.data.rows, rows.positions)
-        runs = stretches(rows.positions, self.data.epochs[kept], rows.block)
-        return GivenRows(_unclipped(self.data.values[kept], self.spec, 0.5), rows.block, runs)
+    covariates: np.ndarray | None  # of all the rows given to the fit
 
     def read(
-        self, table: Table, blocks: Any, prob: float | None
+        self, table: Table, blocks: Any, covariates: Any, prob: float | None
     ) -> tuple[np.ndarray, list[GivenRows]]:
         """The table's values, less a stuck sensor's, and the readings of its fitted channels:
-        with any clipped cells at their median and, given `prob`, at their extremes."""
+        with any clipped cells at their median and, given `prob`, at their extremes. A row with a
+        missing covariate is read as empty."""
         data, values = self.data, table.values
         if not (own := self._is_fitted(values)):
             stuck = stuck_cells(values) & np.isin(range(values.shape[1]), data.channels)
@@ -49,6 +46,10 @@ class TableReader:
                 values = np.where(stuck, np.nan, values)
                 own = self._is_fitted(values)
         kept, rows = values[:, data.channels], np.arange(len(values))
+        design = self.design(
+            len(rows), self.covariates if own and covariates is None else covariates
+        )
+        kept[np.isnan(design).any(axis=1)], design = np.nan, np.nan_to_num(design)
         # Rows that were set aside, or are marked bad, stand alone.
         block, bad = self._block_numbers(len(rows), blocks), np.isin(rows, table.bad_rows)
         if own:
@@ -59,10 +60,23 @@ class TableReader:
         around = block[np.maximum.accumulate(rows * (block >= 0))]
         epochs = epoch_numbers(data.index if own else table.index)
         runs = stretches(rows, epochs, around, np.where(bad, rows, -1))
-        readings = [_unclipped(kept, self.spec, 0.5)]
+        readings = [unclipped(kept, design, self.spec, 0.5)]
         if prob is not None and readings[0] is not kept:
-            readings += [_unclipped(kept, self.spec, (1 + x * prob) / 2) for x in (-1, 1)]
-        return values, [GivenRows(reading, block, runs) for reading in readings]
+            readings += [unclipped(kept, design, self.spec, (1 + x * prob) / 2) for x in (-1, 1)]
+        return values, [GivenRows(reading, block, runs, design) for reading in readings]
+
+    def design(self, rows: int, covariates: Any) -> np.ndarray:
+        regression = self.spec.rows.regression
+        if regression is None and covariates is not None:
+            raise ValueError("The fit has no covariates. Give them to `fit`, or leave them out.")
+        if regression is None:
+            return np.zeros((rows, 0))
+        if covariates is None:
+            raise ValueError(
+                f"The fit has the covariates {listed(regression.names)}, so new rows need theirs: "
+                "pass covariates=."
+            )
+        return regression.design(covariate_table(covariates, rows, regression.names).to_numpy())
 
     def _is_fitted(self, values: np.ndarray) -> bool:
         data = self.data
@@ -86,7 +100,7 @@ class TableReader:
         return block
 
 
-def _unclipped(values: np.ndarray, spec: ModelSpec, level: float) -> np.ndarray:
+def unclipped(values: np.ndarray, design: np.ndarray, spec: ModelSpec, level: float) -> np.ndarray:
     """The rows with each clipped cell at that quantile of its distance beyond the limit, under a
     normal law given the rest of its row. They are the same array if no cell is clipped."""
     gauges, pilot = spec.rows.gauges, spec.pilot
@@ -94,7 +108,8 @@ def _unclipped(values: np.ndarray, spec: ModelSpec, level: float) -> np.ndarray:
         return values
     (row, channel), mixing = np.nonzero(clipped), pilot.mixing / pilot.scale
     precision = np.linalg.inv(mixing.T @ mixing + np.diag((pilot.sigma / pilot.scale) ** 2))
-    standard = np.nan_to_num((values[row] - pilot.centre) / pilot.scale)
+    trend = design[row] @ spec.rows.regression.effects if spec.rows.regression else 0
+    standard = np.nan_to_num((values[row] - trend - pilot.centre) / pilot.scale)
     sd, side = np.diag(precision)[channel] ** -0.5, np.where(values >= gauges.high, 1, -1)[clipped]
     limit = side * sd * (standard * precision[channel]).sum(axis=1)  # in sds from the cell's mean
     result = values.copy()
@@ -106,6 +121,8 @@ def _unclipped(values: np.ndarray, spec: ModelSpec, level: float) -> np.ndarray:
 
 def envelope(bands: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The bounds that hold all of those bands, each of which ends in its two bounds."""
+    if len(bands) == 1:
+        return bands[0][-2], bands[0][-1]
     return np.min([x[-2] for x in bands], axis=0), np.max([x[-1] for x in bands], axis=0)
 
 

@@ -1,8 +1,9 @@
 """Posterior sources, imputations and likelihoods for rows of data, from parameter draws.
 
-Every function is deterministic, and treats each row apart from the others. `posterior` holds
-aligned draws of `A`, `mean`, `sigma`, `theta`, `knots` and `bandwidth`; `X` is (rows, channels)
-with NaN for a missing cell; `n_jobs` counts threads, as in joblib. See docs/sources.md.
+Every function treats each row apart from the others, and all but `source_draws` are deterministic.
+`posterior` holds aligned draws of `A`, `mean`, `sigma`, `theta`, `knots` and `bandwidth`. `X` is
+(rows, channels) with NaN for a missing cell, followed by the design's columns if the fit has
+covariates. `n_jobs` counts threads, as in joblib. See docs/sources.md.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from scipy.special import logsumexp, ndtri
 
 from bica.arguments import check_probability
 from bica.posterior.noisy.conditional import Draws, PatternedRows, condition, gaussian_filter
+from bica.posterior.noisy.joint import joint_draws
 from bica.posterior.noisy.quantiles import mixture_intervals
 
 LINEAR_DRAWS = 200  # they give an sd to 5%
@@ -23,7 +25,7 @@ CHUNK_CELLS = 2**21  # bounds the working memory of each thread
 
 # From A, with any leading axes, to the weights (source, target) of combinations of the sources.
 Weights = Callable[[np.ndarray], np.ndarray]
-# From draws to the weights (source, target), offset and noise variance of linear combinations.
+# From draws to the weights (source, target), levels and noise variance of linear combinations.
 Targets = Callable[[Draws], tuple[np.ndarray, np.ndarray | float, np.ndarray | float]]
 
 
@@ -81,7 +83,7 @@ def removed_band(
     """
     excluded = marked(exclude, posterior.sizes["source"])[:, None]
     summary = combined(posterior, X, lambda A: -A * excluded, prob, n_jobs=n_jobs)
-    summary += np.asarray(X, dtype=float)
+    summary += np.asarray(X, dtype=float)[:, : summary.shape[2]]
     return summary[0], summary[1], summary[2]
 
 
@@ -102,10 +104,27 @@ def log_likelihood(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = 
     result = np.empty((len(draws), len(data)))
 
     def fill(chunk: np.ndarray) -> None:
-        result[:, chunk] = _log_likelihoods(draws, PatternedRows(data[chunk]))
+        result[:, chunk] = _log_likelihoods(draws, PatternedRows(data[chunk], draws))
 
     _in_chunks(fill, np.arange(len(data)), draws.mixing[0].size + len(draws), n_jobs)
     return result.reshape(posterior.sizes["chain"], posterior.sizes["draw"], len(data))
+
+
+def source_draws(
+    posterior: xr.Dataset, X: ArrayLike, rng: np.random.Generator, *, n_jobs: int | None = None
+) -> np.ndarray:
+    """A joint draw of each row's sources under every draw, as (chain, draw, rows, sources)."""
+    draws = Draws.from_posterior(posterior)
+    data, (m, _, knots) = _checked(X, draws), draws.densities.shape[1:]
+    result, entropy = np.empty((len(draws), len(data), m)), rng.integers(2**63)
+
+    def fill(chunk: np.ndarray) -> None:
+        own = np.random.default_rng([entropy, chunk[0]])
+        for d, drawn in enumerate(joint_draws(draws, PatternedRows(data[chunk], draws), own)):
+            result[d, chunk] = drawn
+
+    _in_chunks(fill, np.arange(len(data)), m * m + 4 * knots, n_jobs)
+    return result.reshape(*posterior["A"].shape[:2], len(data), m)
 
 
 def log_predictive(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
@@ -116,7 +135,7 @@ def log_predictive(posterior: xr.Dataset, X: ArrayLike, *, n_jobs: int | None = 
     result = np.empty(len(data))
 
     def fill(chunk: np.ndarray) -> None:
-        values = _log_likelihoods(draws, PatternedRows(data[chunk]))
+        values = _log_likelihoods(draws, PatternedRows(data[chunk], draws))
         result[chunk] = logsumexp(values, axis=0, b=1 / len(draws))
 
     _in_chunks(fill, np.arange(len(data)), draws.mixing[0].size + len(draws), n_jobs)
@@ -141,7 +160,7 @@ def _sources(draws: Draws) -> tuple[np.ndarray, float, float]:
 
 def _checked(X: ArrayLike, draws: Draws) -> np.ndarray:
     data = np.asarray(X, dtype=float)
-    channels = draws.mixing.shape[-1]
+    channels = draws.mixing.shape[-1] + draws.offset.shape[-2] - 1
     if data.ndim != 2 or data.shape[1] != channels:
         raise ValueError(f"X must be (rows, {channels} channels), but its shape is {data.shape}.")
     if np.isinf(data).any():
@@ -203,19 +222,18 @@ class _Summariser:
         self.n_targets = maps.shape[2]
 
     def _linear_maps(self, draws: Draws) -> np.ndarray:
-        """For each draw, the matrix that takes [x - origin, 1] to the Gaussian-source estimate."""
+        """For each draw, the map from [x - origin, 1, design] to the Gaussian-source estimate."""
         weights, offset, _ = self.targets(draws)
         gain, _ = gaussian_filter(draws.mixing / draws.sigma[:, None, :])
         gain = gain / draws.sigma[:, :, None] @ weights
-        constant = np.einsum("dc,dct->dt", self.origin - draws.offset, gain) + offset
-        return np.concatenate([gain, constant[:, None, :]], axis=1)
+        return np.concatenate([gain, (self.origin - draws.offset) @ gain + offset], axis=1)
 
     def __call__(self, rows: PatternedRows, prob: float | None, wanted: np.ndarray) -> np.ndarray:
         """The mean and, given `prob`, the bounds of the cells marked in `wanted` (rows, target)."""
         solved = [self._solve(self.anchors[d], rows) for d in range(len(self.anchors))]
         expected, means, sensitivity, sources, terms = map(np.array, zip(*solved, strict=True))
-        complete = np.where(rows.observed, rows.values, expected.mean(axis=0)) - self.origin
-        design = np.column_stack([complete, np.ones(len(complete))])
+        complete = np.where(rows.observed, rows.values, expected.mean(axis=0))
+        design = np.hstack([complete - rows.regressors @ self.origin, rows.regressors])
         departures = sensitivity * (design @ self.departures)
         mean = (means - departures).mean(axis=0)[wanted]
         if prob is None:
@@ -236,6 +254,7 @@ class _Summariser:
         """
         found = condition(anchor, rows)
         weights, offset, noise = self.targets(anchor)
+        offset = rows.regressors @ offset if np.ndim(offset) else offset
         shared = found.covariance @ weights
         contributions = shared * weights
         variance, source = contributions.sum(axis=1), contributions.argmax(axis=1)
@@ -252,7 +271,8 @@ class _Summariser:
         sensitivity = np.divide(
             variance, gaussian, out=np.ones_like(variance), where=np.abs(variance) < gaussian
         )
-        return found.mean @ anchor.mixing + anchor.offset, mean, sensitivity, source, terms
+        expected = found.mean @ anchor.mixing + rows.regressors @ anchor.offset
+        return expected, mean, sensitivity, source, terms
 
 
 def _summarise(
@@ -271,14 +291,16 @@ def _summarise(
     summariser = _Summariser(draws, targets)
     result = np.empty((1 if prob is None else 3, len(data), summariser.n_targets))
     if only_missing:
-        result[:] = data
-        wanted = np.isnan(data)
+        result[:] = data[:, : summariser.n_targets]
+        wanted = np.isnan(result[0])
     else:
         wanted = np.broadcast_to(True, result.shape[1:])
 
     def fill(chunk: np.ndarray) -> None:
         row, target = np.nonzero(wanted[chunk])
-        result[:, chunk[row], target] = summariser(PatternedRows(data[chunk]), prob, wanted[chunk])
+        result[:, chunk[row], target] = summariser(
+            PatternedRows(data[chunk], draws), prob, wanted[chunk]
+        )
 
     width = draws.mixing[0].size + LINEAR_DRAWS * summariser.n_targets // 4
     _in_chunks(fill, np.flatnonzero(wanted.any(axis=1)), width, n_jobs)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bica.sampler.dynamics import Mass
+from bica.sampler.dynamics import Mass, confine
 from bica.sampler.hmc import STATISTICS, Sweeps, Tuning
 
 MOST_RETUNES = 2  # a chain that still struggles after that is reported as it is
@@ -33,7 +33,7 @@ class Chain(ABC):
     """One Markov chain. A subclass supplies the density, its curvature and the start.
 
     `blocks` lists the mass matrix's blocks, as arrays (blocks, size) of coordinates, and
-    `positive` the coordinates that bounce off zero.
+    `positive` the coordinates that bounce off zero. `walls` holds the last arguments of `confine`.
     """
 
     position: np.ndarray
@@ -48,7 +48,7 @@ class Chain(ABC):
         self, problem: Any, rng: np.random.Generator, blocks: list[np.ndarray], positive: np.ndarray
     ) -> None:
         self.problem, self.rng, self.blocks, self.positive = problem, rng, blocks, positive
-        self.large = problem.large
+        self.large, self.walls = problem.large, problem.walls(problem.priors.widening)
         steps = np.array([0.2, 0.7])
         self.tuning = Tuning(steps, self.path_length, _MAX_STEPS, 0.0, _KICK, _MAX_STEP_SIZE, 0.0)
         # Few rows allow stiff regions, which a chain can only leave by short steps.
@@ -114,21 +114,26 @@ class Chain(ABC):
         order = np.concatenate([block.ravel() for block in self.blocks])
         roots = [np.linalg.cholesky(curvature) for curvature in self.curvatures]
         inverses = [root.swapaxes(1, 2) @ root for root in map(np.linalg.inv, roots)]
+        self.variances = np.zeros(self.problem.size)  # the inverse's diagonal
+        self.variances[order] = np.concatenate([np.einsum("bii->bi", x).ravel() for x in inverses])
+        sizes = np.concatenate([np.full(*block.shape) for block in self.blocks])
+        walls = confine(inverses[0], self.blocks[0], len(sizes), *self.walls)
         self.mass = Mass(
             order=order,
-            sizes=np.concatenate([np.full(*block.shape) for block in self.blocks]),
+            sizes=sizes,
             root=np.concatenate([root.ravel() for root in roots]),
             inverse=np.concatenate([inverse.ravel() for inverse in inverses]),
             positive=np.isin(order, self.positive).astype(np.int64),
+            walls=walls,
         )
-        self.variances = np.zeros(self.problem.size)  # the inverse's diagonal
-        self.variances[order] = np.concatenate([np.einsum("bii->bi", x).ravel() for x in inverses])
 
     def _no_sweeps(self, count: int) -> Sweeps:
         widths = (self.problem.size, self.problem.draw_size, len(STATISTICS))
         return Sweeps(*(np.empty((count, width)) for width in widths))
 
     def _disperse(self, coordinates: np.ndarray) -> None:
+        if len(self.walls[0]):  # only a trajectory keeps within them
+            return
         sd = np.minimum(np.sqrt(self.variances[coordinates]), _WIDEST_DISPERSAL)
         self.position[coordinates] += 2 * sd * self.rng.standard_normal(len(coordinates))
 

@@ -8,12 +8,14 @@ import numpy as np
 import pymc as pm
 from rich.progress import Progress
 
+from bica.likelihood.direct import narrow
 from bica.likelihood.exact.problem import ExactProblem
 from bica.likelihood.noisy.problem import NoisyProblem
 from bica.likelihood.problem import Problem
 from bica.likelihood.widening import Widening, widening_for
 from bica.model.graph import ICAModel
 from bica.model.spec import Inflation
+from bica.pilot.labels import match_labels
 from bica.sampler.adaptation import Chain
 from bica.sampler.exact.chain import ExactChain
 from bica.sampler.hmc import STATISTICS
@@ -30,7 +32,11 @@ _MOST_DIVERGENT = 0.005  # half of what would deny convergence
 
 def read_model(model: pm.Model) -> Problem:
     if not isinstance(model, ICAModel):
-        raise ValueError("The tuned sampler needs a model made by bica.build_model.")
+        raise ValueError(
+            "The tuned sampler needs a model made by bica.build_model, or its copy. For one that "
+            "pm.do or pm.observe has changed, use PyMC's own samplers."
+        )
+    match_labels(model)
     exact = model.spec.exact
     return NoisyProblem(model) if exact is None else ExactProblem(model, exact)
 
@@ -105,12 +111,13 @@ class Runner:
         """Correct the likelihood, about the centre of that many draws of the plain posterior."""
         self.extend(sweeps)
         problem, draws = self.chains[0].problem, np.concatenate(self.results()[0])
-        at, sweeps = problem.priors.at, sweeps * bool(problem.added.used)
+        at, sweeps = problem.priors.at, sweeps * bool(problem.added.used or problem.direct)
         self._drop_draws(sweeps)
-        rows = draws[:, : at.sigma].reshape(len(draws), -1, len(problem.basis))
-        goal = widening_for(rows, draws[:, at.sigma : at.theta], problem.basis, inflation)
+        goal = widening_for(
+            draws[:, : at.sigma], draws[:, at.sigma : at.theta], problem.basis, inflation
+        )
         for chain in self.chains:
-            _widen_within_support(chain, goal)
+            (_widen_in_place if problem.direct else _widen_within_support)(chain, goal)
         if sweeps:  # a user's terms may be stiff, and are now stiffer in the sampler's coordinates
             self._run([x.retune(sweeps, caution=0) for x in self.chains], "Tuning again", sweeps)
 
@@ -156,6 +163,19 @@ class Runner:
             pool.shutdown(cancel_futures=True)
 
 
+def _set_widening(chain: Chain, widening: Widening) -> None:
+    chain.target = chain.target._replace(priors=chain.target.priors._replace(widening=widening))
+
+
+def _widen_in_place(chain: Chain, goal: Widening) -> None:
+    """The chain keeps its A, and its position and walls move to suit."""
+    mixing = chain.problem.pilot.mixing
+    narrow(goal, chain.position[: mixing.size].reshape(mixing.shape))
+    _set_widening(chain, goal)
+    chain.walls = chain.problem.walls(goal)
+    chain.set_mass(chain.curvatures)
+
+
 def _widen_within_support(chain: Chain, goal: Widening) -> None:
     """Go as far towards the goal as leaves the chain inside the prior's bounds, let it move, and
     so on."""
@@ -163,7 +183,7 @@ def _widen_within_support(chain: Chain, goal: Widening) -> None:
     for _ in range(_MOST_WIDENING_SWEEPS):
         for share in [*(1 - (1 - reached) * (1 - 0.25 ** np.arange(4))), reached]:
             part = goal._replace(excess=share * goal.excess, noise_excess=share * goal.noise_excess)
-            chain.target = chain.target._replace(priors=chain.target.priors._replace(widening=part))
+            _set_widening(chain, part)
             if np.isfinite(chain.evaluate()[0]):
                 break
         if (reached := share) == 1:

@@ -8,6 +8,8 @@ import pymc as pm
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 
+from bica.model.graph import ICAModel
+from bica.pilot.labels import match_labels
 from bica.sampler.adaptation import default_tune
 from bica.sampler.hmc import STATISTICS
 from bica.sampler.run import new_chain, read_model
@@ -36,6 +38,8 @@ class ICAStep(BlockedStep):
         self, vars: Any = None, *, model: pm.Model | None = None, rng: Any = None, **_: Any
     ) -> None:
         self.model = pm.modelcontext(model)
+        if isinstance(self.model, ICAModel):  # before PyMC reads the model's variables
+            match_labels(self.model)
         self.vars = self.model.value_vars
         self.rng = np.random.default_rng(rng)
         self.started = False

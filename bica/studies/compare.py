@@ -5,6 +5,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -18,6 +19,7 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from bica.arguments import check_choice, check_count
+from bica.studies.coverage import interval_scores
 from bica.studies.metrics import SCALINGS, amari_error, signal_to_interference
 from bica.studies.rivals import METHODS
 from bica.studies.simulate import Mixture, simulate
@@ -25,14 +27,19 @@ from bica.studies.simulate import Mixture, simulate
 POINT_METHODS = ("MICA", "FastICA", "Picard", "JADE", "PearsonICA")
 
 
+def default_methods() -> list[str]:
+    return [*POINT_METHODS, *["jamica"] * bool(find_spec("jamica"))]
+
+
 def compare(
-    methods: Sequence[Any] | Mapping[str, Any] = POINT_METHODS,
+    methods: Sequence[Any] | Mapping[str, Any] | None = None,
     cases: str | Sequence[str] | Mapping[str, Callable[..., Mixture]] = "thesis",
     *,
     runs: int = 20,
     rows: int | None = None,
     noise: ArrayLike | None = None,
     scaling: str = "variance",
+    bootstrap: int = 20,
     n_jobs: int | None = None,
     random_state: int | None = None,
     progressbar: bool = True,
@@ -43,8 +50,9 @@ def compare(
     ----------
     methods : list or dict
         Estimators with scikit-learn's ICA interface, or the names "BICA", "BICA-LU", "MICA",
-        "FastICA", "Picard", "JADE" and "PearsonICA". A dict's keys are labels. Each run fits a
-        copy, with its `n_components` and `random_state` set. By default, all the names but BICA.
+        "FastICA", "Picard", "JADE", "PearsonICA" and "jamica". A dict's keys are labels. Each run
+        fits a copy, with its `n_components` and `random_state` set. By default, all the names but
+        BICA's, and "jamica" only if it is installed.
     cases : str, list or dict
         Names that `simulate` knows, or a dict from labels to functions that take `random_state`
         and return a `Mixture`, such as ``partial(simulate, ["laplace", "t5"], channels=4)``.
@@ -54,6 +62,9 @@ def compare(
         Passed on to each case, if given.
     scaling : {"variance", "thesis"}
         See `amari_error`.
+    bootstrap : int
+        Refits to resampled rows, which give intervals to a method that has no posterior. They
+        multiply its time by as much; 0 leaves them out.
     n_jobs : int, optional
         As in joblib, whose `parallel_config` can send the runs to a cluster.
     random_state : int, optional
@@ -66,23 +77,25 @@ def compare(
     -------
     DataFrame
         A row for each `case`, `run` and `method`, with the Amari `error`, the mean `sir`
-        (signal-to-interference ratio, dB), whether it `converged` (NA if it does not say), and
-        the `seconds` elapsed. A fit that raised has no scores, and its message in `failure`.
+        (signal-to-interference ratio, dB), whether it `converged` (NA if it does not say), the
+        `seconds` of one fit, and the `coverage` and mean `width` of its 90% intervals for the
+        entries of the mixing. A fit that raised has no scores, and its message in `failure`.
         `bica.studies.summaries` tabulates and plots this.
 
     Examples
     --------
     >>> compare(["MICA", "FastICA"], "I(c)", runs=3, random_state=0).shape
-    (6, 8)
+    (6, 10)
     """
     check_count("runs", runs)
     check_choice("scaling", scaling, SCALINGS)
-    estimators = _labelled_estimators(methods)
+    check_count("bootstrap", bootstrap, 2, also=[0])
+    estimators = _labelled_estimators(default_methods() if methods is None else methods)
     draws = _labelled_cases(cases, rows=rows, noise=noise)
     entropy = np.random.SeedSequence(random_state).entropy
 
     tasks = [
-        delayed(_replicate)(estimators, label, draw, run, entropy, scaling)
+        delayed(_replicate)(estimators, label, draw, run, entropy, scaling, bootstrap)
         for (label, draw), run in product(draws.items(), range(runs))
     ]
     console = Console(stderr=True)
@@ -150,6 +163,7 @@ def _replicate(
     run: int,
     entropy: Any,
     scaling: str,
+    bootstrap: int,
 ) -> list[dict[str, Any]]:
     """One data set, and a record for each method."""
     seeds = np.random.SeedSequence(entropy, spawn_key=(zlib.crc32(str(case).encode()), run))
@@ -159,18 +173,27 @@ def _replicate(
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         mixture = draw(random_state=data_seed)
         return [
-            {"case": case, "run": run, "method": label} | _score(method, mixture, fit_seed, scaling)
+            {"case": case, "run": run, "method": label}
+            | _score(method, mixture, fit_seed, scaling, bootstrap)
             for label, method in estimators.items()
         ]
 
 
-def _score(method: Any, mixture: Mixture, seed: int, scaling: str) -> dict[str, Any]:
+def _score(
+    method: Any, mixture: Mixture, seed: int, scaling: str, bootstrap: int
+) -> dict[str, Any]:
     estimator = clone(method, safe=False)
     for name, value in [("n_components", mixture.mixing.shape[1]), ("random_state", seed)]:
         if hasattr(estimator, name):
             setattr(estimator, name, value)
     truth = mixture.raw_mixing if scaling == "thesis" else mixture.mixing
     scores = dict[str, Any](error=np.nan, sir=np.nan, converged=False, seconds=np.nan, failure="")
+    scores |= {"coverage": np.nan, "width": np.nan}
+
+    def refit(X: np.ndarray) -> Any:
+        (again := clone(estimator, safe=False)).fit(X)
+        return again
+
     try:
         start = time.perf_counter()
         estimator.fit(mixture.X.copy())
@@ -178,6 +201,7 @@ def _score(method: Any, mixture: Mixture, seed: int, scaling: str) -> dict[str, 
         scores["error"] = amari_error(estimator.mixing_, truth, scaling=scaling)
         scores["sir"] = signal_to_interference(estimator.mixing_, mixture.mixing).mean()
         scores["converged"] = _converged(estimator)
+        scores |= interval_scores(estimator, refit, mixture, bootstrap, seed)
     except Exception as error:  # one bad fit must not lose hours of others
         scores["failure"] = f"{type(error).__name__}: {error}"
     return scores

@@ -84,6 +84,16 @@ def _pearson_scores(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(near, score, tanh), np.where(near, derivative, 2 - 2 * tanh**2).mean(axis=1)
 
 
+class Jamica(_WhiteICA):
+    """AMICA, from the `jamica` package at its defaults."""
+
+    def _mixing(self, white: np.ndarray) -> np.ndarray:
+        import jamica
+
+        whitener, unmixing, _ = jamica.amica(white, whiten=True, random_state=self.random_state)
+        return np.linalg.inv(unmixing @ whitener)
+
+
 def _picard() -> Any:
     from picard import Picard
 
@@ -102,6 +112,7 @@ METHODS: dict[str, Callable[[], Any]] = {
     },
     "FastICA": FastICA,
     "Picard": _picard,
+    "jamica": Jamica,
     "JADE": JADE,
     "PearsonICA": PearsonICA,
 }

@@ -20,7 +20,8 @@ def quantile_table(results: pd.DataFrame) -> pd.DataFrame:
     """Quantiles of the error and the mean rank, for each case and method, as in Table 4.1.
 
     A fit that failed is left out of the quantiles and ranks last. The `unconverged` column
-    counts those fits too, and is NA for a method that gives no verdict.
+    counts those fits too, and is NA for a method that gives no verdict. `coverage` and `width`
+    are means over the runs, for the 90% intervals of the mixing.
     """
     errors = paired_errors(results)
     tables = {}
@@ -28,7 +29,8 @@ def quantile_table(results: pd.DataFrame) -> pd.DataFrame:
         quantiles = errors.loc[case].quantile([0.1, 0.25, 0.5, 0.75, 0.9]).T
         table = quantiles.rename(columns="{:.0%}".format).join(mean_rank(errors.loc[case]))
         table["unconverged"] = (~records["converged"]).groupby(records["method"]).sum(min_count=1)
-        tables[case] = table
+        intervals = records.groupby("method")[["coverage", "width"]].mean()
+        tables[case] = table.join(intervals.dropna(axis=1, how="all"))
     return pd.concat(tables, names=["case"])
 
 

@@ -20,6 +20,11 @@ class Assumption(NamedTuple):
 
 # An earlier one's failure can bring about a later one's, so the first to fail names the verdict.
 ASSUMPTIONS = {
+    "restrictions": Assumption(
+        "misrestricted",
+        "The data reject the restrictions",
+        "The notes name the entries; leave those free.",
+    ),
     "steady level": Assumption(
         "changing level",
         "The level shifts or drifts during the record",

@@ -146,5 +146,10 @@ def assess(
             rhat, ess = az.rhat(chains), az.ess(draws, method="bulk")
         stuck = (draws.max("draw") == draws.min("draw")).any("chain")
         rhat, ess = rhat.where(~stuck).fillna(np.inf), ess.where(~stuck).fillna(1)
+        # An entry that no chain moves, while they move others, is held by the prior.
+        held = (
+            posterior["A"].max(("chain", "draw")) == posterior["A"].min(("chain", "draw"))
+        ) & ~stuck["A"].all()
+        rhat["A"], ess["A"] = rhat["A"].where(~held, 1), ess["A"].where(~held, diverging.size)
     verdicts = judge(posterior, spec, unsettled)
     return Convergence(rhat, ess, verdicts, float(np.mean(diverging)), spec.large)

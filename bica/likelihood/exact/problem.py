@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bica.likelihood.exact.target import ExactTarget, Projection, project
+from bica.likelihood.exact.target import ExactTarget, Projection, project, raw_unmixing
 from bica.likelihood.problem import Problem
 from bica.model.frame import observed_ties
 from bica.model.graph import ICAModel
@@ -16,19 +16,28 @@ class ExactProblem(Problem):
     def __init__(self, model: ICAModel, constants: ExactConstants) -> None:
         spec, (m, n), K = model.spec, model.spec.pilot.mixing.shape, constants.heights.shape[1]
         shapes = {"U": (m, m), "H": (m, n - m), "xi": (m,), "zeta": (n,)}
+        shapes |= {"gamma": (spec.rows.design.shape[1], n)}
         shapes |= {"s": spec.noise_unit.shape, "phi": (m, spec.lags), "r": (m, K)}
-        super().__init__(model, shapes)
+        basis = np.ascontiguousarray(np.linalg.inv(constants.to_white).T)
+        super().__init__(model, basis, shapes)
+        if self.direct:
+            self.index["U"], self.index["H"] = np.hsplit(np.arange(m * n).reshape(m, n), [m])
         self.constants, self.noise = constants, spec.noise_groups is not None
         self.missing, seen = spec.rows.latent, observed_ties(spec)
-        lower, upper = spec.rows.bounds() - spec.pilot.centre[np.nonzero(self.missing)[1]]
+        self.expected = (
+            (spec.rows.trend + spec.pilot.centre)[self.missing]
+            if self.missing.any()
+            else np.zeros(0)
+        )
+        lower, upper = spec.rows.bounds() - self.expected
         # A clipped cell lies above its limit if its side is 1, and below if it is -1.
         self.sides = 1.0 * np.isfinite(lower) - np.isfinite(upper)
         self.limits = np.select([self.sides > 0, self.sides < 0], [lower, upper])
         self.deviations = spec.rows.completed - spec.pilot.centre
         self.white = (constants.to_white @ self.deviations.T).astype(np.float32)
-        self.basis = np.ascontiguousarray(np.linalg.inv(constants.to_white).T)
         self.target = ExactTarget(
             origin=np.eye(m),
+            direct=self.direct,
             to_white=np.ascontiguousarray(constants.to_white),
             basis=self.basis,
             covariance=np.ascontiguousarray(constants.white_covariance),
@@ -56,6 +65,8 @@ class ExactProblem(Problem):
 
     def start(self, search: int) -> np.ndarray:
         """The position at which that search ended, for an `origin` of the identity."""
+        if self.direct:
+            return self.position(self.initial)
         found = {
             "A": np.linalg.solve(self.pilot.searches[search].T, self.initial["A"]),
             "theta": self.spec.mixtures.start_theta[search],
@@ -71,14 +82,19 @@ class ExactProblem(Problem):
         target, index, m = self.target, self.index, self.sources
         raw = values["innovation_scale"][:, None] * values["A"] @ target.to_white.T
         position = np.zeros(self.size)
-        position[index["U"]] = np.linalg.inv(raw[:, :m]).T
-        position[index["H"]] = np.linalg.solve(raw[:, :m], raw[:, m:])
-        level = target.to_white @ (values["mean"] - self.pilot.centre)
-        position[index["zeta"]] = (level - target.level) / target.level_sd
+        levels = self.levels(values) @ target.to_white.T
+        position[index["zeta"]] = (levels[0] - target.level) / target.level_sd
+        position[index["gamma"]] = levels[1:]
         position[index["s"]] = self.noise_coordinates(values)
         position[index["phi"]] = values.get("filter", 0)
         position[index["r"]] = weight_roots(values["theta"], self.mixtures)
         position[index["hyper"]] = self.hyperparameters(values)
+        if self.direct:
+            position[: raw.size] = (values["A"] @ target.to_white.T).ravel()
+            position[index["xi"]] = -np.log(values["innovation_scale"])
+            return position
+        position[index["U"]] = np.linalg.inv(raw[:, :m]).T
+        position[index["H"]] = np.linalg.solve(raw[:, :m], raw[:, m:])
         with np.errstate(invalid="ignore"):
             log_sd = 0.5 * np.log(self.split(position, target).variance)
         excess = -np.log(values["innovation_scale"]) - log_sd + target.frame[1]
@@ -86,5 +102,5 @@ class ExactProblem(Problem):
         return position
 
     def split(self, position: np.ndarray, target: ExactTarget) -> Projection:
-        U, H, s = (position[self.index[name]] for name in "UHs")
-        return project(target, U @ target.origin, H, s * target.priors.noise.unit)
+        sigma = position[self.index["s"]] * target.priors.noise.unit
+        return project(target, *raw_unmixing(position, target), sigma)

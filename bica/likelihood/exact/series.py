@@ -21,7 +21,17 @@ from bica.densities.cubics import (
     table_gradient,
     table_key,
 )
-from bica.matrices import Floats, Integers, Singles, add_term, kernel, product, transposed
+from bica.matrices import (
+    Floats,
+    Integers,
+    Singles,
+    add_corner,
+    add_term,
+    kernel,
+    product,
+    softplus,
+    transposed,
+)
 
 _CHUNK = 1024  # rows, whose bins then stay in the first-level cache
 
@@ -46,6 +56,7 @@ class Series(NamedTuple):
     """The data, and the chain's state for each row."""
 
     white: Singles  # (coordinate, row)
+    design: Singles  # (column, row)
     spans: Integers  # the rows that have innovations, in order of block
     block_ends: Integers  # of each block among the innovations, after a zero
     opening: Integers  # the other rows
@@ -141,22 +152,23 @@ def cell_latents(series: Series, latents: Singles) -> Singles:
 
 
 @kernel
-def filled_rows(series: Series, to_white: Floats) -> Singles:
-    """The rows, with the missing cells at their present values."""
+def filled_rows(series: Series, to_white: Floats, effects: Floats) -> Singles:
+    """The rows less those effects, with the missing cells at their present values."""
     cells, u = series.cells, cell_latents(series, series.latents)
-    if not len(u):
+    if not len(u) + len(effects):
         return series.white
     white, shifts = series.white.copy(), u.astype(np.float64)
+    if len(effects):
+        add_corner(white, single(-1), np.dot(effects.astype(single).T, series.design))
     for i in range(len(u) - 1, -1, -1):
         row = cells.root[cells.ends[i] : cells.ends[i + 1]]
         shift, earlier = shifts[i] / row[-1], shifts[i + 1 - len(row) : i]
         for k in range(len(earlier)):
             earlier[k] -= row[k] * shift
         if cells.bends[i]:
-            excess = (shift - cells.limits[i]) / cells.bends[i]
-            softplus = max(excess, 0.0) + math.log1p(math.exp(-abs(excess)))
-            cells.openings[i] = math.exp(excess - softplus)
-            shift = cells.limits[i] + cells.bends[i] * softplus
+            beyond, log_slope = softplus((shift - cells.limits[i]) / cells.bends[i])
+            cells.openings[i] = math.exp(log_slope)
+            shift = cells.limits[i] + cells.bends[i] * beyond
         for c in range(len(white)):
             white[c, cells.rows[i]] += to_white[c, cells.channels[i]] * shift
     return white

@@ -7,11 +7,13 @@ coordinate for each source. A position is, end to end:
     H (source, leftover)  the mixing outside y, so that A = diag(c) inv(R') [I, H] basis
     xi (source)           log c, in standard errors from the raw source's sd on the record
     zeta (channel)        the mean, in standard errors from the record's
+    gamma (column, channel)  any effects less the pilot's, in the white basis
     s (noise group)       sigma itself, if there is noise
     phi (source, lag)     the filters
     r (source, knot)      the weights, close to their square roots
     the hyperparameters of the model's priors, unconstrained; any that vary by block come first
 
+A direct position (see `likelihood.direct`) has the white A and log c in place of U, H and xi.
 A name that starts with `d_` is the log density's derivative in that quantity.
 """
 
@@ -20,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bica.likelihood.direct import pull_through_derived, with_derived
 from bica.likelihood.exact.series import (
     Series,
     filled_rows,
@@ -49,6 +52,7 @@ class ExactTarget(NamedTuple):
     """What stays fixed while a chain samples."""
 
     origin: Floats
+    direct: bool
     to_white: Floats  # (coordinate, channel): v = to_white (x - centre)
     basis: Floats  # (coordinate, channel): x = centre + v basis
     covariance: Floats  # of v on the record
@@ -78,6 +82,45 @@ class Projection(NamedTuple):
     Psi: Floats
     spread: Floats  # P (covariance - Psi)
     variance: Floats  # of each raw source on the record
+
+
+@entry_point
+def raw_unmixing(position: Floats, target: ExactTarget) -> tuple[Floats, Floats]:
+    """R and H."""
+    m, n = len(target.origin), len(target.basis)
+    if not target.direct:
+        H = position[m * m : m * n].reshape(m, n - m)
+        return product(position[: m * m].reshape(m, m), target.origin), H
+    white_A, within = position[: m * n].reshape(m, n), np.zeros((m, m))
+    add_corner(within, 1.0, white_A)
+    R = product(invert(product(within, transposed(within)))[0], within)
+    tilted, H = product(transposed(R), white_A), np.empty((m, n - m))
+    for j in range(m):
+        for c in range(n - m):
+            H[j, c] = tilted[j, m + c]
+        for k in range(m):
+            R[j, k] *= math.exp(position[m * n + j])
+    return R, H
+
+
+@kernel
+def _pull_to_direct(
+    R: Floats, tilted: Floats, d_R: Floats, d_H: Floats, scale: Floats, gradient: Floats
+) -> None:
+    """Set the slopes in a direct position's A, and add to those in log c. `tilted` is [I, H]."""
+    m, n = tilted.shape
+    d_tilted = np.zeros((m, n))
+    for j in range(m):
+        for c in range(m, n):
+            d_tilted[j, c] = d_H[j, c - m]
+        for k in range(m):
+            gradient[m * n + j] += d_R[j, k] * R[j, k]
+    d_raw = product(R, d_tilted)
+    add_corner(d_raw, -1.0, product(R, product(transposed(d_R), R)))
+    add_corner(d_raw, -1.0, product(product(R, d_tilted), transposed(tilted)))
+    for j in range(m):
+        for c in range(n):
+            gradient[j * n + c] = d_raw[j, c] * scale[j]
 
 
 @entry_point
@@ -144,12 +187,14 @@ def _visit_rows(
     sigma: Floats,
     filters: Floats,
     mixtures: Floats,
+    effects: Floats,
+    d_effects: Floats,
 ) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
     """The rows' log density without its determinants, and its derivatives in P, sigma, the
-    filters, the variances and the mixtures. Sets the latents' forces."""
+    filters, the variances and the mixtures. Sets the latents' forces, and adds to `d_effects`."""
     (m, n), rows = split.P.shape, series.white.shape[1]
     noisy, gaps = len(sigma) > 0, len(series.cells.rows) > 0
-    white = filled_rows(series, target.to_white)
+    white = filled_rows(series, target.to_white, effects)
     used = n if noisy else m  # the other columns of P are zero
     clean, P = white[:used], np.empty((m, used), single)
     for j in range(m):
@@ -176,12 +221,14 @@ def _visit_rows(
             factor, force = single(-sigma[target.noise_group[i]]), forces[i]
             for t in range(rows):
                 force[t] *= factor
-    if gaps:
+    if gaps or len(effects):
         d_white = np.dot(split.P.astype(single).T, slopes.sources)
         if n > m:
             taps, weight = target.leftover_filter, target.opening_weight
             add_corner(d_white, 1.0, weigh_leftover(series, white, taps, weight, split.precision))
         value += push_cells(series, target.to_white, d_white)
+        if len(effects):
+            add_corner(d_effects, single(-1), np.dot(series.design, d_white.T))
     for c in range(n if n > m else 0):
         for i in range(n):
             value -= 0.5 * split.precision[c, i] * series.cross[c, i]
@@ -198,13 +245,15 @@ def evaluate(
     k, lags, groups = n - m, len(target.leftover_filter), len(noise_unit)
     at_xi = m * n
     at_zeta = at_xi + m
-    at_s = at_zeta + n
+    at_gamma, p = at_zeta + n, len(series.design)
+    at_s = at_gamma + p * n
     at_phi = at_s + groups
     at_r = at_phi + m * lags
     at_hyper = at_r + m * K
+    position = with_derived(position, target.priors, functions)
     gradient, hyper = np.zeros(len(position)), position[at_hyper:]
-    R = product(position[: m * m].reshape(m, m), target.origin)
-    H, d_H = position[m * m : at_xi].reshape(m, k), gradient[m * m : at_xi].reshape(m, k)
+    (R, H), d_H = raw_unmixing(position, target), gradient[m * m : at_xi].reshape(m, k)
+    gamma, d_gamma = position[at_gamma:at_s].reshape(p, n), gradient[at_gamma:at_s].reshape(p, n)
     filters, sigma = position[at_phi:at_r].reshape(m, lags), np.empty(groups)
     for g in range(groups):
         sigma[g] = abs(position[at_s + g]) * noise_unit[g]
@@ -215,14 +264,17 @@ def evaluate(
     for j in range(m):
         for c in range(k):
             tilted[j, m + c] = H[j, c]
-    white_A, scale, mean = product(inverse, tilted), np.empty(m), target.priors.centre.copy()
+    white_A, scale, mean = product(inverse, tilted), np.empty(m), target.priors.levels[0].copy()
+    xi, stretched = position[at_xi:at_zeta].copy(), 0 if target.direct else n
     value, weights = dirichlet_weights(position[at_r:], target.densities, gradient[at_r:])
     for j in range(m):
-        xi = position[at_xi + j]
-        log_c = 0.5 * math.log(split.variance[j]) - target.frame[1, j] + target.frame_sd[1, j] * xi
+        log_c = 0.5 * math.log(split.variance[j]) - target.frame[1, j]
+        if target.direct:
+            xi[j] = (position[at_xi + j] - log_c) / target.frame_sd[1, j]
+        log_c += target.frame_sd[1, j] * xi[j]
         # The last term is from the Jacobian of A and the innovations' scale, 1 / c, as is that in
         # the determinant below.
-        value += -0.5 * xi * xi + (n - 1) * log_c
+        value += -0.5 * xi[j] ** 2 + (stretched - 1) * log_c
         scale[j] = math.exp(-log_c)
         for c in range(n):
             white_A[j, c] /= scale[j]
@@ -231,7 +283,8 @@ def evaluate(
         value -= 0.5 * zeta * zeta
         for i in range(n):
             mean[i] += (target.level[c] + target.level_sd[c] * zeta) * target.basis[c, i]
-    power = rows - m - n
+    add_corner(mean[n:].reshape(p, n), 1.0, product(gamma, target.basis))
+    power = rows if target.direct else rows - m - n
     value += 0.5 * power * log_gram - 0.5 * rows * split.log_determinant
     if not math.isfinite(value):
         return State(-math.inf, gradient, gradient)
@@ -241,30 +294,39 @@ def evaluate(
     parts = A.reshape(-1), mean, sigma, theta.reshape(-1), position[at_phi:at_r], scale
     prior, slopes, draw = log_prior(parts, hyper, target.priors, functions)
     fit, d_P, d_sigma, d_filters, d_variance, d_kernels = _visit_rows(
-        target, series, split, sigma, filters, mixtures.kernels
+        target, series, split, sigma, filters, mixtures.kernels, gamma, d_gamma
     )
     value += prior + fit
 
     d_raw_A = product(slopes[: m * n].reshape(m, n), transposed(target.basis))
     for j in range(m):
-        d_log_c = n - 1 - slopes[at.blocks - m + j] * scale[j]
+        d_log_c = stretched - 1 - slopes[at.blocks - m + j] * scale[j]
         for c in range(n):
             d_log_c += d_raw_A[j, c] * white_A[j, c]
             d_raw_A[j, c] /= scale[j]
-        gradient[at_xi + j] = d_log_c * target.frame_sd[1, j] - position[at_xi + j]
-        d_variance[j] += 0.5 * d_log_c / split.variance[j]
+        pull = xi[j] / target.frame_sd[1, j]
+        gradient[at_xi + j] = (d_log_c - pull) * (1.0 if target.direct else target.frame_sd[1, j])
+        d_variance[j] += 0.5 * (pull if target.direct else d_log_c) / split.variance[j]
     for i, slope in enumerate(d_filters.reshape(-1)):
         gradient[at_phi + i] = slope + slopes[at.memory + i]
     d_R, d_Psi = _through_projection(split, R, d_P, d_variance, series, d_H[: m * (groups > 0)])
     d_inverse = product(d_raw_A, transposed(tilted))
     add_corner(d_R, -1.0, product(inverse, product(transposed(d_inverse), inverse)))
     add_corner(d_R, 1.0 * power, inverse)
-    add_corner(gradient[: m * m].reshape(m, m), 1.0, product(d_R, transposed(target.origin)))
     d_tilted = product(transposed(inverse), d_raw_A)
     for j in range(m):
         for c in range(k):
             d_H[j, c] += d_tilted[j, m + c]
     value += normal_term(H.reshape(-1), target.outside, target.outside_sd, gradient[m * m :])
+    if target.direct:
+        _pull_to_direct(R, tilted, d_R, d_H, scale, gradient)
+    else:
+        add_corner(gradient[: m * m].reshape(m, m), 1.0, product(d_R, transposed(target.origin)))
+    add_corner(
+        d_gamma,
+        1.0,
+        product(slopes[at.mean + n : at.sigma].reshape(p, n), transposed(target.basis)),
+    )
     for c in range(n):
         gradient[at_zeta + c] = -position[at_zeta + c]
         for i in range(n):
@@ -286,4 +348,5 @@ def evaluate(
     root_gradient(weights, d_theta, d_log_theta, gradient[at_r:])
     for i, slope in enumerate(d_hyper):
         gradient[at_hyper + i] = slope
+    pull_through_derived(position, gradient, draw, target.priors, functions)
     return State(value if math.isfinite(value) else -math.inf, gradient, draw)

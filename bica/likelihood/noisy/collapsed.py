@@ -116,14 +116,14 @@ def source_terms(
 ) -> tuple[float, Floats, Floats]:
     """log N(y; a, V + R) plus the rows' log weights, with its derivatives in `y_map` and R.
 
-    y is [x, 1] times `y_map`. `mixtures` is (source, 3, knot). It covers one block.
+    y is [x, 1, design] times `y_map`. `mixtures` is (source, 3, knot). It covers one block.
     """
     observed, m = y_map.shape
     V, cross = rows.guide_variance[block], rows.cross[block]
-    count = cross[observed - 1, observed - 1]
+    count = cross[noise.weighted.shape[1], noise.weighted.shape[1]]
     R = np.empty((m, m))
     total = np.empty((m, m))
-    e_map = np.zeros((observed + m, m))  # y - a, from [x, 1, a]
+    e_map = np.zeros((observed + m, m))  # y - a, from [x, 1, design, a]
     for j in range(m):
         for k in range(m):
             R[j, k] = total[j, k] = noise.Q[j, k]
@@ -193,15 +193,15 @@ def log_likelihood(
 ) -> tuple[float, Floats, Floats, Floats, Floats, Floats]:
     """log p(x, u) - log p(u), summed over the rows.
 
-    A row less its offset is [x, 1] times `x_map`. `mixtures` is (block, source, 3, knot): log
-    weights, means and variances, for the blocks from `first_block` on. Returns the value and the
-    derivatives in B, the offset, psi, the mixtures and Q, the last for `noise_gradient`.
+    A row less its offset is [x, 1, design] times `x_map`. `mixtures` is (block, source, 3, knot):
+    log weights, means and variances, for the blocks from `first_block` on. Returns the value and
+    the derivatives in B, the offset's rows, psi, the mixtures and Q, the last for `noise_gradient`.
     """
-    m, n = B.shape
+    (m, n), observed = B.shape, len(x_map)
     W = product(transposed(noise.weighted), noise.Q)
     y_map, split = product(x_map, W), split_noise(noise, mixtures, most_lent)
-    d_mixtures, cross = np.zeros(mixtures.shape), np.zeros((n + 1, n + 1))
-    value, d_y_map, d_Q = 0.0, np.zeros((n + 1, m)), np.zeros((m, m))
+    d_mixtures, cross = np.zeros(mixtures.shape), np.zeros((observed, observed))
+    value, d_y_map, d_Q = 0.0, np.zeros((observed, m)), np.zeros((m, m))
     for at in range(len(mixtures)):
         terms = source_terms(
             rows, first_block + at, noise, split.moved, y_map, mixtures[at], d_mixtures[at]
@@ -215,30 +215,32 @@ def log_likelihood(
 
     d_W = product(transposed(x_map), d_y_map)
     d_weighted = product(noise.Q, transposed(d_W))
-    d_offset, d_psi, d_B = np.zeros(n), np.empty(n), np.empty((m, n))
+    d_offset, d_psi, d_B = np.zeros((observed - n, n)), np.empty(n), np.empty((m, n))
     for i in range(n):
         value -= 0.5 * count * math.log(psi[i])
         d_psi[i] = -0.5 * count / psi[i]
         for j in range(m):
-            d_offset[i] -= d_y_map[n, j] * W[i, j]
+            for k in range(observed - n):
+                d_offset[k, i] -= d_y_map[n + k, j] * W[i, j]
             d_B[j, i] = d_weighted[j, i] / psi[i]
             d_psi[i] -= d_B[j, i] * noise.weighted[j, i]
 
     if n > m:  # the part of x that no y explains; y minimises it, so y's own change drops out
         fitted = product(y_map, B)
-        residual_map = np.empty((n + 1, n))
-        for c in range(n + 1):
+        residual_map = np.empty((observed, n))
+        for c in range(observed):
             for i in range(n):
                 residual_map[c, i] = x_map[c, i] - fitted[c, i]
         crossed = product(cross, residual_map)
         with_y = product(transposed(y_map), crossed)
         for i in range(n):
             squares = 0.0
-            for c in range(n + 1):
+            for c in range(observed):
                 squares += residual_map[c, i] * crossed[c, i]
             value -= 0.5 * squares / psi[i]
             d_psi[i] += 0.5 * squares / (psi[i] * psi[i])
-            d_offset[i] += crossed[n, i] / psi[i]
+            for k in range(observed - n):
+                d_offset[k, i] += crossed[n + k, i] / psi[i]
             for j in range(m):
                 d_B[j, i] += with_y[j, i] / psi[i]
 

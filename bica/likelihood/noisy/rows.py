@@ -29,11 +29,11 @@ from bica.matrices import (
 class TiledRows(NamedTuple):
     """The data and the chain's state for each row, block by block, in tiles that fit the cache."""
 
-    tiles: Singles  # (tile, [x in the pilot's basis, 1, a, u], row)
+    tiles: Singles  # (tile, [x in the pilot's basis, 1, design, a, u], row)
     counts: Integers  # rows in each tile; the rest is zero padding
     blocks: Integers  # of each tile
     first_tiles: Integers  # of each block, then the number of tiles
-    cross: Floats  # (block, ...): cross-products of [x, 1, a]
+    cross: Floats  # (block, ...): cross-products of all but u
     guide_variance: Floats  # (block, source): V
     core: Floats  # (block, source): the tables' resolution
     bits: Integers
@@ -41,6 +41,7 @@ class TiledRows(NamedTuple):
     slopes: Singles  # output, likewise: the slope of the log weight in v
     L: Singles  # output (block, source, source)
     moved: Floats  # output: lambda
+    B: Floats  # output, in its first columns
     log_weights: Floats  # output (tile, row): log prod_j g_j(v_j) / N(v_j; a_j, V_j)
 
 

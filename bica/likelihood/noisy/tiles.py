@@ -23,13 +23,16 @@ class Layout:
         """(tile, column, place) as (row, column)."""
         return tiles[self.tile, :, self.within]
 
-    def rows(self, x: np.ndarray, u: np.ndarray) -> TiledRows:
+    def rows(self, x: np.ndarray, design: np.ndarray, u: np.ndarray) -> TiledRows:
         """With the first guide: V = 1, and a at the pilot's sources, which lead x."""
         n, m = x.shape[1], u.shape[1]
-        tiles = np.zeros((self.first_tiles[-1], n + 1 + 2 * m, self.width), np.float32)
+        tiles = np.zeros(
+            (self.first_tiles[-1], n + 1 + design.shape[1] + 2 * m, self.width), np.float32
+        )
         for columns, part in [
             (slice(n), x),
             (n, 1),
+            (slice(n + 1, -2 * m), design),
             (slice(-2 * m, -m), x[:, :m]),
             (slice(-m, None), u),
         ]:
@@ -98,6 +101,7 @@ def _rows(
         slopes=np.zeros((count, m, width), np.float32),
         L=np.zeros((blocks, m, m), np.float32),
         moved=np.zeros(m),
+        B=np.zeros((m, columns)),
         log_weights=np.zeros((count, width)),
     )
     update_cross(rows)

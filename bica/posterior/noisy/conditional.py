@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import xarray as xr
 
+from bica.posterior.blocks import levels
 from bica.posterior.noisy.propagation import propagate
 
 
@@ -14,7 +15,7 @@ class Draws:
     """Parameter draws along one leading axis, or a single draw without it."""
 
     mixing: np.ndarray  # (source, channel)
-    offset: np.ndarray  # (channel,)
+    offset: np.ndarray  # (level, channel): see `blocks.levels`
     sigma: np.ndarray  # (channel,)
     densities: np.ndarray  # (source, 3, knot): log weights, knots and variances
 
@@ -42,7 +43,8 @@ class Draws:
         with np.errstate(divide="ignore"):
             densities = np.stack([np.log(theta), knots, bandwidth**2], axis=2)
         mixing = flat(posterior["A"], "source", "channel")
-        return cls(mixing, flat(posterior["mean"], "channel"), sigma, densities)
+        offset = levels(posterior.transpose("chain", "draw", ..., "channel"))
+        return cls(mixing, offset.reshape(-1, *offset.shape[2:]).astype(float), sigma, densities)
 
     def __len__(self) -> int:
         return len(self.mixing)
@@ -56,8 +58,11 @@ class Draws:
 class PatternedRows:
     """Rows of data, grouped by which of their cells are observed."""
 
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, table: np.ndarray, draws: Draws) -> None:
+        """`table` has the channels, and then the columns of any design."""
+        values, design = np.hsplit(table, [draws.mixing.shape[-1]])
         self.values = np.ascontiguousarray(values, dtype=float)
+        self.regressors = np.column_stack([np.ones(len(table)), design])
         self.observed = ~np.isnan(self.values)
         keys = np.ascontiguousarray(self.observed).view(f"V{values.shape[1]}").ravel()
         _, first, self.pattern = np.unique(keys, return_index=True, return_inverse=True)
@@ -87,14 +92,20 @@ def gaussian_filter(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return q[..., :n, :] @ root.swapaxes(-1, -2), root
 
 
+def gaussian_start(draw: Draws, rows: PatternedRows) -> tuple[np.ndarray, ...]:
+    """For N(0, 1) sources: each row's mean, the root of each pattern's covariance, and the rows'
+    deviations in noise sds."""
+    gain, root = gaussian_filter(draw.mixing / draw.sigma * rows.patterns[:, None, :])
+    deviations = rows.values - rows.regressors @ draw.offset
+    scaled = np.where(rows.observed, deviations / draw.sigma, 0.0)
+    start = scaled @ gain[0] if len(gain) == 1 else (scaled[:, None] @ gain[rows.pattern])[:, 0]
+    return start, root, scaled
+
+
 def condition(draw: Draws, rows: PatternedRows) -> Conditional:
     """Run expectation propagation on every row, under a single draw."""
-    loadings = draw.mixing / draw.sigma
-    gain, root = gaussian_filter(loadings * rows.patterns[:, None, :])
+    loadings, (start, root, scaled) = draw.mixing / draw.sigma, gaussian_start(draw, rows)
     gaussian_covariance = root @ root.swapaxes(1, 2)
-    scaled = np.where(rows.observed, (rows.values - draw.offset) / draw.sigma, 0.0)
-
-    start = scaled @ gain[0] if len(gain) == 1 else (scaled[:, None] @ gain[rows.pattern])[:, 0]
     residual = rows.observed * (scaled - start @ loadings)
     log_determinant = np.log(np.abs(np.diagonal(root, axis1=1, axis2=2))).sum(axis=1)
     log_scale = (rows.patterns * np.log(np.sqrt(2 * np.pi) * draw.sigma)).sum(axis=1)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bica.model.spec import ModelSpec
 from bica.posterior import sources
-from bica.posterior.blocks import GivenRows, block_posterior
+from bica.posterior.blocks import GivenRows, block_posterior, levels
 from bica.posterior.checks import Checks, predictive_checks
 from bica.posterior.labels import channel_units
 
@@ -41,6 +41,9 @@ class NoisyPosterior:
     def combined(self, rows: GivenRows, weights: sources.Weights, prob: float) -> np.ndarray:
         return self._by_block(sources.combined, rows, weights, prob)
 
+    def source_draws(self, rows: GivenRows, rng: np.random.Generator) -> np.ndarray:
+        return self._by_block(sources.source_draws, rows, rng)
+
     def log_predictive(self, rows: GivenRows) -> np.ndarray:
         return self._by_block(sources.log_predictive, rows, axis=-1)
 
@@ -49,7 +52,8 @@ class NoisyPosterior:
 
     def predictive_checks(self, rows: GivenRows) -> Checks:
         unmixing = self.point_estimate()[1]
-        return predictive_checks(self.posterior, rows.values, rows.block, unmixing)
+        values = rows.values - rows.design @ levels(self.posterior).mean(axis=(0, 1))[1:]
+        return predictive_checks(self.posterior, values, rows.block, unmixing)
 
     def _by_block(
         self, function: Callable[..., Any], rows: GivenRows, *arguments: Any, axis: int = -2
@@ -60,8 +64,9 @@ class NoisyPosterior:
             posterior = block_posterior(self.posterior, self.spec.rows.shares, block)
             return np.asarray(function(posterior, values, *arguments, n_jobs=self.n_jobs))
 
+        table = np.hstack([rows.values, rows.design]) if rows.design.size else rows.values
         if "block" not in self.posterior.dims:
-            return on(-1, rows.values)
-        parts = [on(at, rows.values[rows.block == at]) for at in np.unique(rows.block)]
+            return on(-1, table)
+        parts = [on(at, table[rows.block == at]) for at in np.unique(rows.block)]
         places = np.argsort(np.argsort(rows.block, kind="stable"))
         return np.concatenate(parts, axis).take(places, axis)

@@ -11,7 +11,7 @@ from bica.likelihood.exact.problem import ExactProblem
 from bica.likelihood.exact.series import BandedCells, Series
 from bica.likelihood.exact.target import ExactTarget, evaluate
 from bica.likelihood.prior import Evaluator, State
-from bica.matrices import Floats, Singles, entry_point, kernel
+from bica.matrices import Floats, Singles, entry_point, inverse_softplus, kernel
 from bica.sampler.adaptation import Chain
 from bica.sampler.dynamics import Mass
 from bica.sampler.exact.curvature import coordinate_blocks, curvatures
@@ -78,6 +78,7 @@ class ExactChain(Chain):
         none, empty = np.zeros(0, np.int64), np.zeros(0)
         self.series = Series(
             white=problem.white.copy() if cells else problem.white,
+            design=np.ascontiguousarray(problem.spec.rows.design.T, np.float32),
             spans=order.spans,
             block_ends=np.r_[0, np.cumsum(sizes)],
             opening=order.opening,
@@ -108,7 +109,7 @@ class ExactChain(Chain):
         if self.noisy:
             self.evaluate()
             return {"S": self.series.sources.T * drawn["innovation_scale"]}
-        return {"gaps": self._cells() + self.problem.pilot.centre[self.series.cells.channels]}
+        return {"gaps": self._cells() + self.problem.expected}
 
     def _run(self, position: np.ndarray, tuning: Tuning, out: Sweeps) -> tuple[float, np.ndarray]:
         given = self.target, self.series, self.evaluator
@@ -161,8 +162,9 @@ class ExactChain(Chain):
         independent sources. The missing cells are measured by the law that they have there.
         """
         problem, series, U = self.problem, self.series, self.problem.index["U"]
-        self.target = self.target._replace(origin=self.position[U] @ self.target.origin)
-        self.position[U] = np.eye(len(U))
+        if not problem.direct:
+            self.target = self.target._replace(origin=self.position[U] @ self.target.origin)
+            self.position[U] = np.eye(len(U))
         constants, fixed = problem.constants, problem.spec.mixtures
         core, series.bits[:] = table_resolution(fixed.raw_knots, fixed.raw_bandwidth, problem.count)
         series.core[:] = core * problem.block_scales(self.position)
@@ -185,7 +187,7 @@ class ExactChain(Chain):
         )
         bent = bends != 0
         beyond = ((shifts - limits)[bent] / bends[bent]).clip(1e-6)
-        shifts[bent] = limits[bent] + bends[bent] * (beyond + np.log(-np.expm1(-beyond)))
+        shifts[bent] = limits[bent] + bends[bent] * inverse_softplus(beyond)
         self._cell_latents()[:] = law.normals(shifts)
         banded = law.rows, law.channels, *law.packed_root(), limits, bends, np.ones(len(bends))
         self.series = series._replace(cells=BandedCells(*banded))

@@ -23,7 +23,7 @@ def coordinate_blocks(problem: ExactProblem) -> list[np.ndarray]:
     varying = np.setdiff1d(index["hyper"], _shared_hyperparameters(problem))
     every, U = np.arange(problem.size), index["U"]
     blocks = [np.setdiff1d(every, np.append(index["r"], varying))[None]]
-    if blocks[0].size > LARGEST_DENSE:
+    if blocks[0].size > LARGEST_DENSE and not problem.direct:  # walls must lie within a block
         upper = np.triu_indices(len(U), 1)
         pairs = np.column_stack([U[upper], U[upper[::-1]]])
         blocks = [pairs, np.column_stack([U.diagonal(), index["phi"]])]
@@ -71,6 +71,8 @@ def curvatures(
     diagonal = np.zeros(problem.size)
     if not dense:  # the prior on A can be far firmer about a large source than its tie
         diagonal[index["xi"]] = probe(index["xi"])[index["xi"]] - 1
+        for effects in index["gamma"]:
+            diagonal[effects] = probe(effects)[effects]
     for at in np.intersect1d(singles, np.append(index["s"], _shared_hyperparameters(problem))):
         diagonal[at] = abs(probe(np.array([at]))[at])
     found += [_weight_curvature(problem, target, position), diagonal[singles][:, :, None]]

@@ -28,9 +28,13 @@ class NoisyChain(Chain):
         super().__init__(problem, rng, curvature.coordinate_blocks(problem), positive)
         self.search = search
         count, m = problem.count, problem.sources
-        self.layout = Layout(problem.block, problem.pilot_rows.shape[1] + 1 + 2 * m)
+        self.layout = Layout(
+            problem.block, problem.pilot_rows.shape[1] + len(problem.index["z"]) + 2 * m
+        )
         self.rows = self.layout.rows(
-            problem.pilot_rows, rng.standard_normal((count, m), np.float32)
+            problem.pilot_rows,
+            problem.spec.rows.design,
+            rng.standard_normal((count, m), np.float32),
         )
         self.target = problem.target._replace(wall_width=np.full(m, count**-0.5))
         if self.large:  # lending makes u matter more, and a large problem would rather hold u still
@@ -73,10 +77,11 @@ class NoisyChain(Chain):
         at = block[:, None], range(m), (odds + self.rng.gumbel(size=odds.shape)).argmax(axis=2)
         raw, _, psi = raw_parameters(self.position, self.target)
         x = self.layout.gather(rows.tiles[:, : len(psi)]) @ self.target.basis - raw[m]
-        weighted, own = raw[:m] / psi, 1 / variances[at]
+        x, B = x - self.problem.spec.rows.design @ raw[m + 1 :], rows.B[:, : len(psi)]
+        weighted, own = B / psi, 1 / variances[at]
         pull = self.rng.normal(x, psi**0.5) @ weighted.T
         pull += own * self.rng.normal(knots[at], own**-0.5)
-        precision = weighted @ raw[:m].T + own[:, :, None] * np.eye(m)
+        precision = weighted @ B.T + own[:, :, None] * np.eye(m)
         sources = np.linalg.solve(precision, pull[:, :, None])[:, :, 0]
         return {"S": (sources - densities.location) / densities.spread}
 
@@ -99,7 +104,8 @@ class NoisyChain(Chain):
     def _fit_cells(self, position: np.ndarray) -> None:
         if gaps := self.problem.gaps:
             raw, _, psi = raw_parameters(position, self.target)
-            stand_in = raw[-1], raw[:-1].T @ raw[:-1] + np.diag(psi)
+            B, offset = raw[: self.problem.sources], raw[self.problem.sources]
+            stand_in = offset, B.T @ B + np.diag(psi)
             where = self.layout, self.rows, self.target.basis
             self.cells = fit_cells(gaps, self.problem.bounds, *where, *stand_in)
 

@@ -19,16 +19,19 @@ def coordinate_blocks(problem: NoisyProblem) -> list[np.ndarray]:
     """The mass matrix's blocks, as arrays of shape (blocks, size) of coordinates.
 
     With many sources the curvature is close to block-diagonal: a block for each source's own
-    evaluator, scale and offset, and a 2 x 2 block for each pair of sources.
+    density, scale and offset, and a 2 x 2 block for each pair of sources. A wall must lie within a
+    block, so in a direct position a source's block holds its whole row of A.
     """
     Z, z, s, r, t, hyper = problem.index.values()
     m = len(Z)
     varying = _by_block(problem)
     own, singles = [np.diagonal(Z)[:, None], r], [Z[:, m:].ravel(), hyper[varying.size :]]
+    upper = np.triu_indices(m, m if problem.direct else 1)
+    if problem.direct:
+        own[0], singles = Z, singles[1:]
     if problem.target.standardize:
-        own += [z[:m, None], t[:, None]]
-        singles += [z[m:]]
-    upper = np.triu_indices(m, 1)
+        own += [z[0, :m, None], t[:, None]]
+        singles += [z.ravel()[m:]]
     blocks = [np.hstack(own), np.column_stack([Z[upper], Z[upper[::-1]]]), s[None]]
     blocks += [varying, np.concatenate(singles)[:, None]]
     if problem.size <= LARGEST_DENSE:

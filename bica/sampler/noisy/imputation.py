@@ -156,18 +156,19 @@ def _gaussian_factor(
 ) -> tuple[Floats, Floats]:
     """Outside the expectation, p(x) has the factor N(x; offset + a B, B'(V - lambda)B + Psi).
 
-    Returns each block's precision, and the map from [x, 1, a] to precision times deviation.
+    Returns each block's precision, and the map from a row of `cross` to precision times deviation.
     """
     raw, _, psi = raw_parameters(position, target)
     (blocks, m), n = rows.guide_variance.shape, len(psi)
-    to_deviation, weighted = np.empty((n, n + 1 + m)), np.empty((n, m))
+    columns = n + len(raw)
+    to_deviation, weighted = np.empty((n, columns)), np.empty((n, m))
     for i in range(n):
-        for c in range(n):
-            to_deviation[i, c] = target.basis[c, i]
-        to_deviation[i, n] = -raw[m, i]
+        for c in range(columns - m):
+            to_deviation[i, c] = target.basis[c, i] if c < n else -raw[m + c - n, i]
         for j in range(m):
-            to_deviation[i, n + 1 + j] = -raw[j, i]
-    precisions, pulls = np.zeros((blocks, n, n)), np.empty((blocks, n, n + 1 + m))
+            raw[j, i] = rows.B[j, i]
+            to_deviation[i, columns - m + j] = -raw[j, i]
+    precisions, pulls = np.zeros((blocks, n, n)), np.empty((blocks, n, columns))
     for block in range(blocks):
         for i in range(n):
             for j in range(m):
