@@ -58,7 +58,8 @@ def zeros(seed):
         yield (
             name,
             {
-                "converged": convergence.converged and convergence.identified.all(),
+                "converged": convergence.converged,
+                "identified": convergence.identified.mean(),
                 "left the support": outside if options else np.nan,
                 "divergences": int(idata["sample_stats"]["diverging"].sum()),
                 "rejected": any("reject" in note for note in model.spec.findings.notes),
