@@ -16,6 +16,18 @@ def check_count(
         raise _refusal(name, value, [*map(repr, also), f"a whole number {span}"])
 
 
+def check_components(value: Any) -> None:
+    """Refuse an `n_components` that is not a count, a share of the variance, "auto" or None."""
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        if not 0 < float(value) < 1:
+            raise ValueError(
+                "n_components must be a whole number, or a share of the variance between 0 and 1, "
+                f"not {value!r}."
+            )
+    else:
+        check_count("n_components", value, also=(None, "auto"))
+
+
 def check_probability(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name} must lie between 0 and 1, not {value!r}.")

@@ -1,6 +1,7 @@
 """What every ICA estimator shares: checked input, and results for all the user's channels."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from bica.data.recordings import as_fitted, is_recording, is_referenced, with_values
 from bica.data.screened import Screened
 from bica.data.screening import screen
 from bica.data.tables import Table, as_table
 
 
 class DataWarning(UserWarning):
-    """Rows or channels were set aside before fitting."""
+    """Rows or channels were set aside, or a recording is not prepared as it should be."""
 
 
 class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -29,9 +31,13 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     mean_ : ndarray of shape (channels,)
     n_components_, n_features_in_ : int
     feature_names_in_ : ndarray of str
-        Present only if the data named its channels.
+        Present only if the data named its columns with text.
     channel_names_ : list of str
-        Those names, or x0, x1, ...
+        The names of the channels, or x0, x1, ... With `picks`, only those are channels.
+    channel_variance_ : ndarray of shape (channels,)
+        In the rows that were kept.
+    info_ : mne.Info or None
+        Describes the channels, if a recording was fitted.
     index_ : pandas.Index
         Labels of all the rows given to `fit`.
     kept_rows_, kept_channels_ : ndarray of int
@@ -60,14 +66,20 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self._labelled_like(X, sources @ self.mixing_.T + self.mean_)
 
     def _labelled_like(self, X: Any, channels: np.ndarray) -> Any:
-        """Give values for all channels their names and X's index, if X is a DataFrame."""
+        """Values for all channels in the form of X, if that is a DataFrame or a recording."""
+        if is_recording(X):
+            fitted = as_fitted(X, self.info_)
+            names = self.channel_names_ if self._named else self._new_table(fitted).names
+            return with_values(fitted, list(names), channels)
         if not isinstance(X, pd.DataFrame):
             return channels
         return pd.DataFrame(channels, index=X.index, columns=self.channel_names_)
 
-    def _screen(self, X: Any, allow_missing: bool = False) -> Screened:
+    def _screen(self, X: Any, picks: Any = None, allow_missing: bool = False) -> Screened:
         """Check the data given to `fit`, and warn once of whatever is set aside."""
-        screened = screen(X, getattr(self, "n_components", None), allow_missing=allow_missing)
+        picks = getattr(self, "picks", None) if picks is None else picks
+        count = getattr(self, "n_components", None)
+        screened = screen(X, count, picks=picks, allow_missing=allow_missing)
         self._record(screened)
         if screened.notes:
             warnings.warn(" ".join(screened.notes), DataWarning, stacklevel=3)
@@ -75,15 +87,17 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def _record(self, screened: Screened) -> None:
         """Set the attributes that describe the data."""
-        self.channel_names_ = list(screened.channel_names)
-        self.n_features_in_ = len(self.channel_names_)
-        if screened.named:
-            self.feature_names_in_ = np.array(self.channel_names_, dtype=object)
+        self.channel_names_, self._named = list(screened.channel_names), screened.named
+        self._columns = list(screened.columns or screened.channel_names)
+        self.n_features_in_ = len(self._columns)
+        if screened.named and screened.text_names:
+            self.feature_names_in_ = np.array(self._columns, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        self.index_ = screened.index
+        self.index_, self.info_ = screened.index, screened.info
         self.kept_rows_ = screened.rows
-        self.kept_channels_ = screened.channels
+        self.kept_channels_ = screened.used_channels
+        self.channel_variance_ = screened.variances()
         self.notes_ = list(screened.notes)
 
     def _set_solution(
@@ -95,15 +109,28 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.n_components_ = self._n_features_out = len(components)
         self.components_ = np.zeros((len(components), len(screened.channel_names)))
         self.components_[:, screened.channels] = components
+        if screened.reduction is not None:
+            self.components_ = components @ screened.reduction.T
 
     def _new_table(self, X: Any) -> Table:
         """Check data given after `fit`, and return all the channels in the fitted order."""
         check_is_fitted(self, "mixing_")
-        table = as_table(X, self.channel_names_ if hasattr(self, "feature_names_in_") else None)
-        if len(table.names) != self.n_features_in_:
+        names = self.channel_names_
+        table = as_table(as_fitted(X, self.info_), names if self._named else None)
+        if len(table.names) == self.n_features_in_ != len(names):
+            picked = np.isin(self._columns, names)
+            table = replace(table, values=table.values[:, picked], names=tuple(names))
+        elif len(table.names) != len(names):
             raise ValueError(
                 f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input: a column for each channel seen in fit."
+            )
+        if table.info and self.info_ and is_referenced(self.info_) > is_referenced(table.info):
+            warnings.warn(
+                "The fitted recording was re-referenced and this one is not, so its sources will "
+                "be wrong. Give it the same reference with set_eeg_reference.",
+                DataWarning,
+                stacklevel=3,
             )
         return table
 

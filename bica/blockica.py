@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bica.arguments import check_choice, check_count
 from bica.base import ICAEstimator
 from bica.data.blocks import block_labels
+from bica.data.principal import source_count
 from bica.data.wording import listed
 from bica.diagonalise import joint_diagonalise
 from bica.identify import identifying_order, matching_order
@@ -110,8 +111,12 @@ class BlockICA(ICAEstimator):
 
     Parameters
     ----------
-    n_components : int, optional
-        By default the rank of the data. Fewer keeps the leading principal components.
+    n_components : int or float, optional
+        By default the rank of the data. Fewer keeps the leading principal components, and a share
+        such as 0.99 keeps as many as it takes to hold that share of the variance.
+    picks : str, list or slice, optional
+        The channels to fit, as in MNE: names, positions or, for a recording, types. By default
+        they are a table's columns, or a recording's good data channels. `fit` also takes it.
     method : {"covariance", "fisher", "lagged"}
         "covariance" needs variances that change between blocks. "fisher" can also use changes of
         shape. "lagged" needs sources with different autocorrelations.
@@ -149,8 +154,9 @@ class BlockICA(ICAEstimator):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: float | None = None,
         *,
+        picks: Any = None,
         method: str = "covariance",
         blocks: int | None = None,
         criterion: str = "likelihood",
@@ -159,6 +165,7 @@ class BlockICA(ICAEstimator):
         lags: int = LAGS,
     ) -> None:
         self.n_components = n_components
+        self.picks = picks
         self.method = method
         self.blocks = blocks
         self.criterion = criterion
@@ -166,14 +173,14 @@ class BlockICA(ICAEstimator):
         self.bandwidth = bandwidth
         self.lags = lags
 
-    def fit(self, X: Any, y: Any = None, *, blocks: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, blocks: Any = None, picks: Any = None) -> Self:
         """Fit to X, (rows, channels). `blocks` may label each row, as by its trial."""
         method = _Method(self.method, self.criterion, self.gamma, self.bandwidth, self.lags)
         if self.n_components == "auto":
             raise ValueError("BlockICA cannot count sources. Give n_components a number or None.")
-        screened = self._screen(X)
+        screened = self._screen(X, picks)
         values, kept = screened.values, screened.rows
-        m = self.n_components or values.shape[1]
+        m = int(source_count(screened, self.n_components) or values.shape[1])
         lagged = self.method == "lagged"
         count = self.blocks
         if count is None:

@@ -1,17 +1,30 @@
-"""Caches numba kernels so that a run which compiles them and one which loads them round alike.
+"""Caches numba kernels so that a run which loads them is the same as one which compiles them.
 
-numba links a copy of every callee into its caller and optimises it again, and under any `fastmath`
-flag the copies may round differently: a * a + b * b can fuse either product. The copies share a
-name, and the first one loaded serves all callers. That is the callee's own in a run that compiles,
-and some caller's in a run that reads the cache.
+numba keys its cache on the entry point's own file, although the cached code includes kernels and
+constants from other files, and pip leaves the cache in place at an upgrade. So the cache's file
+names here carry a digest of every module of bica that the entry point's file imports.
+
+numba also links a copy of every callee into its caller and optimises it again, and under any
+`fastmath` flag the copies may round differently: a * a + b * b can fuse either product. The copies
+share a name, and the first one loaded serves all callers. That is the callee's own in a run that
+compiles, and some caller's in a run that reads the cache.
 """
 
+import hashlib
+import inspect
+import re
+import warnings
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite.binding import Linkage
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler import Compiler
+
+_PACKAGE = Path(__file__).parent
+_IMPORT = re.compile(rb"^ *(?:from|import) bica\b([\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 
 
 class _OwnCopies(Compiler):
@@ -35,7 +48,65 @@ class _OwnCopies(Compiler):
         return super().compile_extra(func)
 
 
-cached_kernel: Any = partial(numba.njit, cache=True, pipeline_class=_OwnCopies)
+@cache
+def _imported_files(path: Path) -> list[Path]:
+    """The files of bica that the import statements in one file name."""
+    files = []
+    for module, names in _IMPORT.findall(path.read_bytes()):
+        home = _PACKAGE.joinpath(*module.decode().split("."))
+        files += [home.with_suffix(".py"), home / "__init__.py"]
+        files += [home / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
+    return [file for file in files if file.is_file()]
+
+
+@cache
+def _digest(path: Path) -> str:
+    """Of that file and all that it imports from bica, directly or not."""
+    files = [path]
+    for file in files:
+        files += [other for other in dict.fromkeys(_imported_files(file)) if other not in files]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+class _NamedBySources(CompileResultCacheImpl):
+    def __init__(self, function: Any) -> None:
+        path = Path(inspect.getfile(function))
+        # The digest is in the name because numba unpickles an index before it checks its age,
+        # which fails if an upgrade has renamed a class in some signature.
+        self.digest = _digest(path if path.is_file() else Path(__file__))
+        super().__init__(function)
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}.{self.digest}"
+
+
+class _SourceCache(FunctionCache):
+    _impl_class = _NamedBySources
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        """Also deletes the code that was cached for other versions of the sources."""
+        super().save_overload(sig, data)
+        kernel = self._impl.filename_base.removesuffix(self._impl.digest)
+        for file in Path(self.cache_path).glob(f"{kernel}*nb[ic]"):
+            if self._impl.digest not in file.name:
+                file.unlink(missing_ok=True)
+
+
+def cached_kernel(function: Any = None, /, *, cache: bool = True, **options: Any) -> Any:
+    """`numba.njit` with that cache. If there is nowhere to write one, each run compiles."""
+    if function is None:
+        return partial(cached_kernel, cache=cache, **options)
+    dispatcher: Any = numba.njit(pipeline_class=_OwnCopies, **options)(function)
+    if cache:
+        try:
+            dispatcher._cache = _SourceCache(function)
+        except RuntimeError:  # how numba says that none of its folders is writable
+            warnings.warn(
+                "bica has nowhere to keep its compiled code, so every run will compile it again. "
+                "Set NUMBA_CACHE_DIR to a folder that you can write to.",
+                stacklevel=1,
+            )
+    return dispatcher
 
 
 def function_pointer(function: Any, *example: Any) -> Any:

@@ -11,6 +11,8 @@ import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from bica.base import ICAEstimator
+from bica.data.limits import require_memory
+from bica.data.principal import source_count
 from bica.data.screened import Screened
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.settings import Hyperparameters
@@ -36,7 +38,10 @@ class BICA(ICAEstimator):
     Parameters
     ----------
     n_components, prior, lags, noise, thin
-        As in `bica.build_model`.
+        As in `bica.build_model`. `n_components` may also be a share of the variance, such as 0.99.
+    picks : str, list or slice, optional
+        The channels to fit, as in MNE: names, positions or, for a recording, types. By default
+        they are a table's columns, or a recording's good data channels. `fit` also takes it.
     blocks : int, optional
         Let each source's scale and weights vary between this many consecutive blocks of rows.
         Labels for the rows go to `fit`.
@@ -94,8 +99,9 @@ class BICA(ICAEstimator):
 
     def __init__(
         self,
-        n_components: int | str | None = None,
+        n_components: float | str | None = None,
         *,
+        picks: Any = None,
         prior: Any = "normal",
         lags: int | str = "auto",
         noise: str = "auto",
@@ -112,6 +118,7 @@ class BICA(ICAEstimator):
         progressbar: bool = True,
     ) -> None:
         self.n_components = n_components
+        self.picks = picks
         self.prior = prior
         self.lags = lags
         self.noise = noise
@@ -127,7 +134,7 @@ class BICA(ICAEstimator):
         self.random_state = random_state
         self.progressbar = progressbar
 
-    def fit(self, X: Any, y: None = None, *, blocks: Any = None) -> Self:
+    def fit(self, X: Any, y: None = None, *, blocks: Any = None, picks: Any = None) -> Self:
         """Sample the posterior for X, of shape (rows, channels). NaN marks a missing cell.
 
         `blocks` gives one label for each row, such as its recording or trial.
@@ -139,13 +146,14 @@ class BICA(ICAEstimator):
 
         counts = {name: getattr(self, name) for name in ("draws", "max_draws", "tune", "chains")}
         check_counts(**counts)
-        screened = self._screen(X, allow_missing=True)
+        screened = self._screen(X, picks, allow_missing=True)
         rng = np.random.default_rng(self.random_state)
         options = {"prior": self.prior, "lags": self.lags, "noise": self.noise, "thin": self.thin}
         options |= {"blocks": self.blocks if blocks is None else blocks}
         options |= self.hyperparameters or {}
         block_of_row, names = row_blocks(screened, self.blocks, blocks)
-        model = build_model(screened, self.n_components, random_state=rng, **options)
+        count = source_count(screened, self.n_components)
+        model = build_model(screened, count, random_state=rng, **options)
         idata, convergence = run(model, counts, self.correction, self.n_jobs, rng, self.progressbar)
         self._set_posterior(screened, model.spec, idata, convergence)
         self._model: Any = model
@@ -225,11 +233,13 @@ class BICA(ICAEstimator):
         self, X: Any, blocks: Any, prob: float | None = None
     ) -> tuple[np.ndarray, list[GivenRows]]:
         table = self._new_table(X)  # which checks that there is a fit
-        return self._reader.read(table, blocks, prob)
+        reduced = replace(table, values=self.data_.reduced(table.values))
+        values, readings = self._reader.read(reduced, blocks, prob)
+        return values if self.data_.reduction is None else table.values, readings
 
-    def fit_transform(self, X: Any, y: None = None, *, blocks: Any = None) -> np.ndarray:
-        """`fit`, then `transform` on the same rows."""
-        return self.fit(X, blocks=blocks).transform(X)
+    def fit_transform(self, X: Any, y: None = None, **options: Any) -> np.ndarray:
+        """`fit`, with any of its keywords, then `transform` on the same rows."""
+        return self.fit(X, **options).transform(X)
 
     def transform(self, X: Any, *, blocks: Any = None) -> np.ndarray:
         """Each row's posterior mean of the sources, (rows, sources). Cells may be missing.
@@ -280,22 +290,24 @@ class BICA(ICAEstimator):
     ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band.
 
+        Each comes in the form of X: for MNE's Raw, Epochs or Evoked, a copy with all its channels.
         A group's numbers are in `groups_`. If the rows have an offset that the fit never saw, it
         may belong to the sources or not, and the band allows for both.
         """
         values, readings = self._readings(X, blocks, prob)
         excluded = marked(exclude, self.n_components_)[:, None]
-        kept, expansion = self.kept_channels_, self.data_.expansion
+        kept, expansion = self.data_.channels, self.data_.expansion
 
         def band(rows: GivenRows, offset: Any = 0) -> np.ndarray:
             given, centred = values.copy(), rows._replace(values=rows.values - offset)
-            given[:, kept] = rows.values
+            if self.data_.reduction is None:
+                given[:, kept] = rows.values
             return given + self._rows_posterior.combined(
                 centred, lambda A: -(A * excluded) @ expansion, prob
             )
 
         bands = [band(rows) for rows in readings]
-        offset = clear_offset(readings[0].values - self.mean_[kept], self.components_[:, kept])
+        offset = clear_offset(readings[0].values - self.mean_[kept], self.components_ @ expansion.T)
         bands += [band(readings[0], offset)] if offset.any() else []
         cleaned, lower, upper = (self._labelled_like(X, x) for x in (bands[0][0], *envelope(bands)))
         return cleaned, lower, upper
@@ -332,6 +344,8 @@ class BICA(ICAEstimator):
     def mixing_draws(self) -> xr.DataArray:
         """Draws of A (chain, draw, source, channel) for all channels, even those set aside."""
         A = self.posterior_["A"]
+        size = 8 * A[..., 0].size * len(self.channel_names_)
+        require_memory(size, "Expanding the draws to every channel", "Fit with fewer draws.")
         coords = {**A.coords, "channel": self.channel_names_}
         return xr.DataArray(A.to_numpy() @ self.data_.expansion, coords, A.dims, name="A")
 
@@ -356,6 +370,8 @@ class BICA(ICAEstimator):
         parameters = self.get_params()
         if callable(self.prior):
             parameters["prior"] = _USER_PRIOR
+        if self.picks is not None:
+            parameters["picks"] = self.channel_names_
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         settings = {"parameters": parameters, "hyperparameters": asdict(self.spec_.hyper)}
@@ -373,7 +389,7 @@ def _noise_variances(data: Screened, explained: np.ndarray, noise: np.ndarray) -
         left = (np.eye(len(noise)) - explained) @ data.expansion
         variances = (gaussian_completion(data.values)[2] @ left * left).sum(axis=0)
     variances[data.channels] = np.diag(noise)
-    return variances
+    return variances + data.unreduced_variance
 
 
 def load(path: str | os.PathLike[str]) -> BICA:

@@ -10,16 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bica.data.cells import MISSING_WORDS, are_labels, find_decimal, to_number
+from bica.data.counters import labels_rows
 from bica.data.layout import SAMPLE_ROWS, Grid
-from bica.data.limits import MIN_ROWS
 from bica.data.tables import default_names
 from bica.data.wording import counted, listed
 
 Keys = Sequence[str | int] | str | int | None
-CLOCK_NAME = re.compile(
-    r"(t|time|times|timestamp|date|datetime|year|day|index|id|sample|row|frame|unnamed)([\W_].*)?",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -87,7 +83,8 @@ def from_frame(
     for place in dict.fromkeys([*labels, *wanted]):
         name, column = names[place], frame.iloc[:, place]
         is_text = column.dtype.kind not in "biuf"
-        if place in labels or is_text or (place not in picked and _is_counter(column, name)):
+        is_label = place in labels or is_text
+        if is_label or (place not in picked and labels_rows(column.to_numpy(float), name)):
             is_whole = not is_text and ((column.round() == column) & (abs(column) < 2**53)).all()
             levels.append((column.astype(int) if is_whole else column).rename(name))
             kind = "dates or text" if is_text else "a counter, times or labels"
@@ -141,26 +138,6 @@ def _unique_names(given: list[str]) -> tuple[list[str], list[str]]:
         return names, []
     names = [f"{name} ({place})" if name in repeated else name for place, name in enumerate(names)]
     return names, [f"Added its position to each column named {listed(repeated)}."]
-
-
-def _is_counter(column: pd.Series, name: str) -> bool:
-    """Whether numbers never turn back, and either move evenly or are named like a clock."""
-    known = column[np.isfinite(column)]
-    if not (known.is_monotonic_increasing or known.is_monotonic_decreasing):
-        return False
-    values = known.to_numpy(float)
-    # Fewer than four values, or a column of mostly gaps, can rise evenly by chance.
-    if len(values) < max(4, len(column) / 2) or values[0] == values[-1]:
-        return False
-    if CLOCK_NAME.fullmatch(name):
-        return True
-    steps = np.abs(np.diff(values))
-    # A counter stays one with a tenth of its steps lost, and with its last digits rounded.
-    if steps.min() > 0 and np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() >= 0.9:
-        return True
-    line = np.linspace(values[0], values[-1], len(values))
-    rounding = max(steps.mean() / 2, steps[steps > 0].min() * (steps.min() == 0))
-    return bool(len(np.unique(values)) >= MIN_ROWS and np.abs(values - line).max() <= rounding)
 
 
 def _refuse_missing_codes(frame: pd.DataFrame) -> None:

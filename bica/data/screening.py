@@ -1,14 +1,19 @@
 """The one place where every estimator's input is checked."""
 
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bica.arguments import check_count
+from bica.arguments import check_components
+from bica.data.counters import labels_rows
 from bica.data.limits import MAX_SOURCES, check_shape, require_memory, rows_needed
+from bica.data.principal import leading_components, source_count
 from bica.data.rank import Dependence, chunks, find_dependences, spread_sample
-from bica.data.screened import Screened
+from bica.data.recordings import UNFILTERED
+from bica.data.screened import WIDE_GAPS, Screened
 from bica.data.sensors import stuck_cells
 from bica.data.spikes import find_spikes
 from bica.data.tables import Table, as_table
@@ -16,30 +21,45 @@ from bica.data.wording import MOST_LISTED, counted, listed
 
 
 def screen(
-    X: Any, n_components: int | str | None = None, *, allow_missing: bool = False
+    X: Any,
+    n_components: float | str | None = None,
+    *,
+    picks: Any = None,
+    allow_missing: bool = False,
 ) -> Screened:
     """Check a table and set aside the rows and channels that would spoil a fit.
 
     Unless `allow_missing`, only complete rows are kept. `n_components` is checked against the rank.
     """
-    check_count("n_components", n_components, also=(None, "auto"))
-    table = as_table(X)
-    check_shape(*table.values.shape)
+    check_components(n_components)
+    table = as_table(X, picks=picks)
+    count = int(n_components) if isinstance(n_components, Integral) else None
+    check_shape(*table.values.shape, count)
     require_memory(1.2 * table.values.nbytes, "Checking the data", "Use fewer rows or channels.")
 
-    sieve = _Sieve(table)
+    is_wide = len(table.values) < rows_needed(len(table.names))
+    sieve = _Sieve(table, count if is_wide else None)
+    if table.info is not None and not table.info["highpass"]:
+        sieve.notes.append(UNFILTERED)
+    # A recording's types, and a file's reader, have already said which columns are channels.
+    if picks is None and table.info is None and table is not X and not is_wide:
+        sieve.drop_counters()
     sieve.drop_rows(table.bad_rows, "annotated as bad")
     sieve.blank_stuck()
-    sieve.drop_gaps(allow_missing)
+    sieve.drop_gaps(allow_missing or is_wide)
     sieve.drop_padding()
     sieve.drop_constants()
+    if count and is_wide:
+        screened = sieve.reduced(count)
+        _check_count(count, screened)
+        return screened
     spikes = find_spikes(sieve.X, sieve.rows, sieve.channels)
     sieve.drop_rows(spikes, "with a spike, far beyond all other rows in its direction")
     if len(spikes):
         sieve.drop_constants()
     sieve.drop_dependent()
     screened = sieve.result()
-    _check_count(n_components, screened)
+    _check_count(source_count(screened, n_components), screened)
     return screened
 
 
@@ -62,8 +82,8 @@ def _check_count(n_components: Any, screened: Screened) -> None:
 class _Sieve:
     """The rows and channels still kept, and a record of the rest. The data is seldom copied."""
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, reduced_to: int | None) -> None:
+        self.table, self.reduced_to = table, reduced_to
         self.X = table.values
         self.rows = np.arange(self.X.shape[0])
         self.channels = np.arange(self.X.shape[1])
@@ -80,18 +100,18 @@ class _Sieve:
         where = name_rows(self.table.index, rows)
         self.notes.append(f"Set aside {counted(rows, 'row')} {why}: {where}.{advice}")
         self.rows = np.setdiff1d(self.rows, rows, assume_unique=True)
-        if len(self.rows) < rows_needed(len(self.channels)):
+        if len(self.rows) < (needed := rows_needed(self.reduced_to or len(self.channels))):
             raise ValueError(
                 f"Too few rows are left: {len(self.rows)}, where at least "
-                f"{rows_needed(len(self.channels))} are needed. {' '.join(self.notes)}"
+                f"{needed} are needed. {' '.join(self.notes)}"
             )
 
-    def drop_channels(self, dropped: np.ndarray, offset: Any, kind: str) -> None:
+    def drop_channels(self, dropped: np.ndarray, offset: Any, kind: str, advice: str = "") -> None:
         if not dropped.any():
             return
         channels = self.channels[dropped]
         self.offset[channels] = offset
-        self.notes.append(f"Set aside {counted(channels, kind)}: {self.names(channels)}.")
+        self.notes.append(f"Set aside {counted(channels, kind)}: {self.names(channels)}.{advice}")
         self.channels = self.channels[~dropped]
         if not len(self.channels):
             raise ValueError(f"No channel varies, so there is nothing to fit. {self.notes[-1]}")
@@ -106,9 +126,17 @@ class _Sieve:
             high = np.fmax(high, np.fmax.reduce(chunk))
         return low, high
 
+    def drop_counters(self) -> None:
+        found = np.array([*map(labels_rows, self.X.T, self.table.names, strict=True)])
+        if found.any() and not found.all():
+            advice = " To fit such a column as a channel, list the channels in picks."
+            means = np.nanmean(self.X[:, found], axis=0)
+            self.drop_channels(found, means, "counter, clock or label column", advice)
+
     def blank_stuck(self) -> None:
         stuck = stuck_cells(self.X)
         stuck[self.table.bad_rows] = False
+        stuck[:, np.setdiff1d(range(self.X.shape[1]), self.channels)] = False
         for channel in np.flatnonzero(stuck.any(axis=0)):
             rows = np.flatnonzero(stuck[:, channel])
             self.notes.append(
@@ -214,17 +242,42 @@ class _Sieve:
             gap = gaps[rows].argmax(axis=1)
             known = np.nan_to_num(values[rows]) @ weights + self.offset[found.channel]
             values[rows, gap] = (self.X[self.rows[rows], found.channel] - known) / weights[gap]
+        return self.screened(values, expansion[self.channels])
+
+    def reduced(self, count: int) -> Screened:
+        """The result for a table that has too few rows for its channels."""
+        if self.gaps().any():
+            raise ValueError(f"The data has more channels than rows. {WIDE_GAPS}")
+        used, values = self.channels, self.X[np.ix_(self.rows, self.channels)]
+        found = leading_components(values, count)
+        self.notes.append(
+            f"With {counted(self.rows, 'row')} for {counted(used, 'channel')}, the table was "
+            f"reduced to its {counted(found.channels, 'leading principal component')}, which hold "
+            f"{found.share:.1%} of the variance. Intervals take that subspace as known. If the "
+            "table is only the wrong way round, transpose it."
+        )
+        weights, expansion = np.zeros((2, self.X.shape[1], len(found.channels)))
+        weights[used], expansion[used] = found.weights, found.expansion.T
+        self.offset[used], self.channels = found.offset, used[found.channels]
+        reduced, left = (values - found.offset) @ found.weights, np.zeros(self.X.shape[1])
+        left[used] = (values - reduced @ found.expansion).var(axis=0)
+        screened = self.screened(reduced, expansion.T)
+        return replace(screened, reduction=weights, unreduced_variance=left)
+
+    def screened(self, values: np.ndarray, expansion: np.ndarray) -> Screened:
         return Screened(
             values=values,
             rows=self.rows,
             channels=self.channels,
             channel_names=self.table.names,
             index=self.table.index,
-            expansion=expansion[self.channels],
+            expansion=expansion,
             offset=self.offset,
             notes=tuple(self.notes),
             named=self.table.named,
             info=self.table.info,
+            columns=self.table.columns,
+            text_names=self.table.text_names,
         )
 
 

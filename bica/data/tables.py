@@ -1,6 +1,5 @@
 """Arrays, DataFrames and MNE recordings as one kind of labelled table of floats."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
+from bica.data import recordings
 from bica.data.limits import require_memory
 from bica.data.wording import counted, listed
 
@@ -24,19 +24,26 @@ class Table:
     info: Any = None
     bad_rows: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
     notes: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # the names of all a table's columns, if only some were picked
+    text_names: bool = True  # False for labels such as 1, 2, which scikit-learn takes for no names
 
 
-def as_table(X: Any, names: Sequence[str] | None = None) -> Table:
-    """Label and validate X. If X names its channels, `names` picks and orders them."""
-    if _is_recording(X):
-        table = _from_recording(X, names)
+def as_table(X: Any, names: Sequence[str] | None = None, *, picks: Any = None) -> Table:
+    """Label and validate X. If X names its channels, `names` picks and orders them.
+
+    Before a fit, `picks` chooses among the channels as MNE's argument of that name does.
+    """
+    if isinstance(X, Table):
+        return X
+    if recordings.is_recording(X):
+        table = _from_recording(X, names, picks)
     elif isinstance(X, pd.DataFrame):
-        table = _from_frame(X, names)
-    elif hasattr(X, "columns"):  # another library's data frame
-        table = _from_frame(pd.DataFrame(np.asarray(X), columns=list(X.columns)), names)
+        table = _from_frame(X, names, picks)
+    elif hasattr(X, "columns"):  # polars or pyarrow, whose columns each have their own type
+        labels = X.column_names if hasattr(X, "column_names") else X.columns
+        table = _from_frame(pd.DataFrame({x: np.asarray(X[x]) for x in labels}), names, picks)
     else:
-        values = _as_floats(X)
-        table = Table(values, default_names(values.shape[1]), pd.RangeIndex(len(values)), False)
+        table = _from_frame(pd.DataFrame(_as_floats(X), copy=False), None, picks)
     infinite = np.isinf(table.values)
     if infinite.any():
         rows, channels = np.nonzero(infinite)
@@ -61,6 +68,24 @@ def default_names(n_channels: int) -> tuple[str, ...]:
 
 
 def _as_floats(X: Any) -> np.ndarray:
+    if isinstance(X, list | tuple) and any(map(recordings.is_recording, X)):
+        raise ValueError(
+            "X is a list of recordings. Give one at a time, or join them with "
+            "mne.concatenate_raws or mne.concatenate_epochs."
+        )
+    if isinstance(X, list | tuple) and X and np.ndim(X[0]) > 1:
+        raise ValueError("X is a list of tables. Give one at a time, or stack them with np.vstack.")
+    if getattr(X, "ndim", 2) > 2:
+        raise ValueError(
+            f"X has shape {X.shape}, and bica needs (rows, channels). For (epochs, channels, "
+            "times), pass mne.EpochsArray(X, info), or np.hstack(X).T to join the epochs."
+        )
+    types = X.dtypes if isinstance(X, pd.DataFrame) else [getattr(X, "dtype", None)]
+    if any(getattr(dtype, "kind", None) == "c" for dtype in types):
+        raise ValueError(
+            "Complex data not supported. Pass the real part or the magnitude, or the real and "
+            "imaginary parts as separate rows: np.vstack([X.real, X.imag])."
+        )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     if isinstance(X, np.ndarray) and X.dtype != np.float64:
@@ -79,14 +104,38 @@ def _positions(given: Sequence[str], wanted: Sequence[str]) -> list[int]:
     return [position[name] for name in wanted]
 
 
-def _from_frame(frame: pd.DataFrame, names: Sequence[str] | None) -> Table:
+def _picked_columns(given: pd.Index, picks: Any) -> np.ndarray:
+    """The rising positions of the columns that `picks` names, numbers or slices."""
+    wanted = picks if isinstance(picks, slice) else np.atleast_1d(picks)
+    if not isinstance(wanted, slice) and wanted.dtype.kind in "UO":
+        if absent := [name for name in wanted if name not in given]:
+            raise ValueError(f"picks names {listed(absent)}, but the columns are {listed(given)}.")
+        wanted = given.get_indexer(wanted)
+    try:
+        places = np.unique(np.arange(len(given))[wanted])
+    except IndexError, TypeError:
+        places = np.zeros(0, int)
+    if not len(places):
+        raise ValueError(
+            f"picks must name some of the {len(given):,} columns or number them from 0, unlike "
+            f"{picks!r}."
+        )
+    return places
+
+
+def _from_frame(frame: pd.DataFrame, names: Sequence[str] | None, picks: Any) -> Table:
     named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-    given = pd.Index([str(name) for name in frame.columns])
+    text_names = all(isinstance(name, str) for name in frame.columns)
+    given = pd.Index([*map(str, frame.columns)] if named else default_names(frame.shape[1]))
+    columns = () if picks is None else tuple(given)
     if given.has_duplicates:
         repeated = given[given.duplicated()].unique()
         raise ValueError(f"Several channels are named {listed(repeated)}. Give each its own name.")
     if named and names is not None:
         frame, given = frame.iloc[:, _positions(list(given), names)], pd.Index(names)
+    elif picks is not None:
+        places = _picked_columns(given, picks)
+        frame, given = frame.iloc[:, places], given[places]
     labels = [
         name
         for place, (name, dtype) in enumerate(zip(given, frame.dtypes, strict=True))
@@ -95,12 +144,12 @@ def _from_frame(frame: pd.DataFrame, names: Sequence[str] | None) -> Table:
     if labels:
         raise ValueError(
             f"Not every column holds numbers: see {listed(labels)}. Move dates and labels to "
-            "the index with set_index, drop them, or convert them with pandas.to_numeric."
+            "the index with set_index, leave them out with picks, or convert them to numbers."
         )
     if any(dtype.kind == "O" for dtype in frame.dtypes):
         frame = frame.astype("Float64")
     values = _as_floats(frame.set_axis(range(frame.shape[1]), axis=1))
-    return Table(values, tuple(given) if named else default_names(len(given)), frame.index, named)
+    return Table(values, tuple(given), frame.index, named, columns=columns, text_names=text_names)
 
 
 def _holds_numbers(column: pd.Series) -> bool:
@@ -108,43 +157,19 @@ def _holds_numbers(column: pd.Series) -> bool:
     return kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
-def _is_recording(X: Any) -> bool:
-    mne = sys.modules.get("mne")  # whoever holds a recording has imported MNE already
-    return mne is not None and isinstance(X, mne.io.BaseRaw | mne.BaseEpochs)
-
-
-def _from_recording(recording: Any, names: Sequence[str] | None) -> Table:
+def _from_recording(recording: Any, names: Sequence[str] | None, picks: Any) -> Table:
     import mne
 
     everything = recording.ch_names
     if names is None:
-        by_type = mne.channel_indices_by_type(recording.info, picks="data")
-        data_channels = sorted(pick for picks in by_type.values() for pick in picks)
-        picks = [pick for pick in data_channels if everything[pick] not in recording.info["bads"]]
+        places = recordings.picked_channels(recording.info, picks)
     else:
-        picks = _positions(everything, names)
-    if not picks:
-        raise ValueError(
-            "The recording has no good data channel. Check info['bads'], and mark the "
-            "channels to separate as EEG or MEG with set_channel_types."
-        )
-    kept = tuple(everything[pick] for pick in picks)
-    others = [name for name in everything if name not in kept]
-    notes = [f"Left out {counted(others, 'bad or non-data channel')}: {listed(others)}."]
-
-    is_raw = isinstance(recording, mne.io.BaseRaw)
-    n_rows = len(recording.times) * (1 if is_raw else len(recording.events))
-    require_memory(16 * n_rows * len(picks), "Loading the recording", "Crop or resample it.")
-    signals = recording.get_data(picks=picks, verbose="error")
-    marked = np.zeros(0, dtype=bool)
-    if is_raw:
-        values, index = signals.T, pd.Index(recording.times, name="time")
-        first = recording.get_data(picks=picks[:1], reject_by_annotation="NaN", verbose="error")
-        marked = np.isnan(first[0]) & ~np.isnan(signals[0])
-    else:
-        values = signals.transpose(0, 2, 1).reshape(-1, len(picks))
-        levels = [recording.selection, recording.times]
-        index = pd.MultiIndex.from_product(levels, names=["epoch", "time"])
-    info = mne.pick_info(recording.info, picks, verbose="error")
-    bad_rows = np.flatnonzero(marked)
-    return Table(_as_floats(values), kept, index, True, info, bad_rows, tuple(notes * bool(others)))
+        places = _positions(everything, names)
+    kept = tuple(everything[place] for place in places)
+    notes = []
+    if picks is None and (others := [name for name in everything if name not in kept]):
+        notes.append(f"Left out {counted(others, 'bad or non-data channel')}: {listed(others)}.")
+    values, index = recordings.signals(recording, places)
+    info = mne.pick_info(recording.info, places, verbose="error")
+    bad_rows = recordings.bad_rows(recording)
+    return Table(_as_floats(values), kept, index, True, info, bad_rows, tuple(notes))

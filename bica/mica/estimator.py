@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bica import autoregression as ar
 from bica.arguments import check_count
 from bica.base import ICAEstimator
+from bica.data.principal import source_count
 from bica.data.sensors import read_gauges, restored
 from bica.densities.gaussianity import looks_gaussian, shape_gains
 from bica.densities.table import TabulatedDensity
@@ -28,9 +29,13 @@ class MICA(ICAEstimator):
 
     Parameters
     ----------
-    n_components : int, optional
+    n_components : int or float, optional
         The number of sources; by default the rank of the data. Fewer are sought among the
-        leading principal components of the standardised channels.
+        leading principal components of the standardised channels. A share such as 0.99 asks for
+        as many as it takes to hold that share of the variance.
+    picks : str, list or slice, optional
+        The channels to fit, as in MNE: names, positions or, for a recording, types. By default
+        they are a table's columns, or a recording's good data channels. `fit` also takes it.
     lags : int or "auto"
         How many earlier rows predict a source. The densities are then those of what the
         prediction misses, and sources that differ in spectrum are separated even if they are
@@ -65,29 +70,31 @@ class MICA(ICAEstimator):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: float | None = None,
         *,
+        picks: Any = None,
         lags: int | str = 0,
         restarts: int = RESTARTS,
         max_iter: int = MAX_ITER,
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
+        self.picks = picks
         self.lags = lags
         self.restarts = restarts
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Any, y: None = None, *, picks: Any = None) -> Self:
         """Separate X, of shape (rows, channels)."""
         self._check_settings()
-        screened = self._screen(X)
+        screened = self._screen(X, picks)
         gauges = read_gauges(screened.values)
         self.notes_ += gauges.notes(screened.kept_names)
         values = restored(screened.values, gauges)
         mean = np.where(gauges.clipped(screened.values), values, screened.values).mean(axis=0)
         rng = np.random.default_rng(self.random_state)
-        count = self.n_components or values.shape[1]
+        count = int(source_count(screened, self.n_components) or values.shape[1])
         runs = ar.stretches(screened.rows, screened.epochs)
         ar.check_lags(self.lags, runs)
         lags = 0 if self.lags == "auto" and ar.is_sorted(screened.values) else self.lags

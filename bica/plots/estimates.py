@@ -167,7 +167,7 @@ def _posterior_density(axis: Axes, fit: Any, source: int, grid: np.ndarray, prob
     posterior = block_posterior(fit.posterior_.isel(source=[source]), fit.spec_.rows.shares)
     arrays = [posterior[name].to_numpy()[:, :, 0] for name in ("theta", "knots", "bandwidth")]
     if fit.lags_ or fit.noise_ == "none":  # from each draw's scale to that of the histogram
-        gains = posterior["A"].to_numpy()[:, :, 0] @ fit.components_[:, fit.kept_channels_].T
+        gains = posterior["A"].to_numpy()[:, :, 0] @ fit.data_.expansion @ fit.components_.T
         arrays[1:] = [x * np.linalg.norm(gains, axis=2, keepdims=True) for x in arrays[1:]]
     draws = np.reshape(arrays, (3, -1, 1, arrays[0].shape[-1]))
     theta, knots, bandwidth = draws[:, :: -(-draws.shape[1] // _MOST_DRAWS)]

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import AutoLocator, FuncFormatter, MaxNLocator
 
-from bica.data.tables import as_table
 from bica.plots.panels import Which, chosen, colour, is_bayesian, literal, panels, title
 
 _MOST_POINTS = 3000  # a few for each pixel of the figure's width
@@ -53,7 +52,7 @@ def sources(
     tables = [fit.transform(values, **labels)]
     if prob is not None and is_bayesian(fit):
         tables += fit.source_interval(values, prob, **labels)
-    empty = np.isnan(values).all(axis=1, keepdims=True)
+    empty = np.isnan(values[:, fit.kept_channels_]).all(axis=1, keepdims=True)
     curves = np.where(empty, np.nan, np.array(tables))
 
     many = len(numbers) > 12
@@ -79,13 +78,14 @@ def sources(
 def channel_values(fit: Any, X: Any, rows: slice) -> tuple[np.ndarray, pd.Index]:
     """Those rows of X, or of the fit's own data, in the fit's order of channels."""
     if X is not None:
-        table = as_table(X, fit.channel_names_ if hasattr(fit, "feature_names_in_") else None)
+        table = fit._new_table(X)
         values, index = table.values[rows], table.index[rows]
     elif hasattr(fit, "data_"):
         data = fit.data_
         places = pd.Index(data.rows).get_indexer(np.arange(len(data.index))[rows])
-        values, index = np.full((len(places), fit.n_features_in_), np.nan), data.index[rows]
-        values[np.ix_(places >= 0, data.channels)] = data.values[places[places >= 0]]
+        values, index = np.full((len(places), len(data.channel_names)), np.nan), data.index[rows]
+        for channel in range(values.shape[1]):
+            values[places >= 0, channel] = data.channel(channel)[places[places >= 0]]
     else:
         raise ValueError(f"{type(fit).__name__} does not keep its data. Give it as X.")
     if not len(values):

@@ -109,10 +109,18 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[dict[str, xr.Dataset], xr.Da
     if not Path(path).is_file():
         raise FileNotFoundError(f"Cannot load {path}: there is no such file.")
     try:
-        tree = xr.load_datatree(path, engine="h5netcdf")
-    except Exception as error:
+        # xarray's default unit, the nanosecond, reaches only the years from 1677 to 2262.
+        times = xr.coders.CFDatetimeCoder(time_unit="s")
+        tree = xr.load_datatree(path, engine="h5netcdf", decode_times=times)
+    except PermissionError as error:
+        raise PermissionError(f"Cannot load {path}: you may not read it.") from error
+    except (OSError, RuntimeError, KeyError) as error:  # HDF5's ways to report a broken file
         raise ValueError(
             f"Cannot load {path}: it is truncated, damaged or not a netCDF file ({error})."
+        ) from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(
+            f"Cannot load {path}: the file opens, but xarray cannot decode it ({error})."
         ) from error
     groups = {name: node.to_dataset() for name, node in tree.children.items()}
     version = groups["bica"].attrs.get("format_version") if "bica" in groups else None
