@@ -1,14 +1,22 @@
-"""A fit as MNE's own ICA object."""
+"""A fit as MNE's own ICA object, and what ICLabel makes of it."""
 
+import warnings
 from copy import deepcopy
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from bica.data.positions import are_placed, with_template_positions
 from bica.data.recordings import type_scales
 from bica.data.wording import counted, listed
+
+_ICLABEL_CLASSES = (
+    *("brain", "muscle artifact", "eye blink", "heart beat"),
+    *("line noise", "channel noise", "other"),
+)
 
 
 def to_mne(fit: Any, info: Any = None) -> Any:
@@ -119,3 +127,39 @@ def _places_in(info: Any, fit: Any) -> np.ndarray:
             "Give the info of the recording that was fitted."
         )
     return np.array([names.index(name) for name in fit.channel_names_])
+
+
+def iclabel_obstacle(info: Any) -> str | None:
+    """Why ICLabel cannot classify a fit to those channels, or None if it can."""
+    if info is None or set(info.get_channel_types()) != {"eeg"}:
+        return "ICLabel is for recordings of EEG alone"
+    if not are_placed(with_template_positions(info)).all():
+        return "ICLabel needs a position for every electrode"
+    if not (find_spec("mne_icalabel") and (find_spec("onnxruntime") or find_spec("torch"))):
+        return "ICLabel is not installed (pip install mne-icalabel onnxruntime)"
+    return None
+
+
+def iclabel_classes(fit: Any) -> pd.DataFrame:
+    """ICLabel's probability of each class (columns) for each source (rows) of a BICA fit to EEG.
+
+    ICLabel was trained on recordings with an average reference, filtered from 1 to 100 Hz.
+    """
+    if obstacle := iclabel_obstacle(fit.info_):
+        raise ValueError(f"The sources cannot be classified, because {obstacle}.")
+    import mne
+    from mne_icalabel.iclabel import iclabel_label_components
+
+    data, info = fit.data_, with_template_positions(fit.info_)
+    signals = np.array([data.channel(place) for place in range(len(fit.channel_names_))])
+    signals = np.where(np.isnan(signals), fit.mean_[:, None], signals)
+    lengths = np.bincount(data.epochs)
+    # Its warnings are of the reference, the filter and the method, which the docstring covers.
+    with mne.use_log_level("error"), warnings.catch_warnings(action="ignore"):
+        if len(lengths) > 1 and (lengths == lengths[0]).all():
+            epochs = signals.reshape(len(signals), len(lengths), -1).transpose(1, 0, 2)
+            recording = mne.EpochsArray(epochs, info, proj=False)
+        else:
+            recording = mne.io.RawArray(signals, info)
+        chances = iclabel_label_components(recording, to_mne(fit, info), inplace=False)
+    return pd.DataFrame(chances, pd.RangeIndex(len(chances), name="source"), _ICLABEL_CLASSES)

@@ -1,7 +1,14 @@
 """A run that compiles the kernels and a run that loads them must run the same machine code."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
+from numba.core import caching
 
 import bica
 from bica.compiling import cached_kernel
@@ -30,3 +37,36 @@ def test_no_module_with_fastmath_caches_its_kernels_another_way():
         source = path.read_text()
         if path.name != "compiling.py" and re.search("fastmath|import .*kernel", source):
             assert "cache=True" not in source, path
+
+
+def test_a_change_to_an_inner_kernel_or_a_constant_reaches_the_cached_entry_point(tmp_path):
+    package = tmp_path / "bica"
+    (package / "model").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    shutil.copy(Path(bica.__file__).with_name("compiling.py"), package)
+    (package / "model" / "inner.py").write_text(
+        "import numba\nfrom bica.model import sizes\nstep = numba.njit(lambda x: x + sizes.STEP)"
+    )
+    (package / "outer.py").write_text(
+        "from bica.compiling import cached_kernel\nfrom bica.model.inner import step\n"
+        "@cached_kernel\ndef run(x):\n    return step(x)\n"
+        "print(run(1), len(run.stats.cache_hits))"
+    )
+
+    def result_and_hits(step):
+        (package / "model" / "sizes.py").write_text(f"STEP = {step}")
+        command = [sys.executable, "-B", "-m", "bica.outer"]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+
+    assert [*map(result_and_hits, [1, 1, 2])] == [["2", "0"], ["2", "1"], ["3", "0"]]
+    assert len([*tmp_path.rglob("*.nbi")]) == 1
+
+
+def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
+    def refuse(locator):
+        raise PermissionError
+
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
+    with pytest.warns(UserWarning, match="NUMBA_CACHE_DIR"):
+        assert cached_kernel(lambda x: x + 1)(1) == 2

@@ -1,13 +1,16 @@
+import copy
 import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from simulated_eeg import eeg_fit, simulated_eeg
 from small_fit import small_fit
 
 import bica
 from bica.cli import main
+from bica.mne_export import iclabel_classes
 
 mne = pytest.importorskip("mne")
 mne.set_log_level("error")
@@ -54,10 +57,12 @@ def test_the_export_removes_just_what_is_excluded(estimator, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         fit = estimator.fit(raw)
     assert len(fit.kept_channels_) == 5
-    ica = bica.to_mne(fit) if hasattr(fit, "data_") else bica.to_mne(fit, raw.info)
+    ica = bica.to_mne(fit)
     ica.save(tmp_path / "fit-ica.fif")
     for each in (ica, mne.preprocessing.read_ica(tmp_path / "fit-ica.fif")):
-        np.testing.assert_allclose(each.get_components(), fit.mixing_, atol=1e-15)
+        np.testing.assert_allclose(
+            each.get_components() * each.pre_whitener_, fit.mixing_, atol=1e-15
+        )
         assert_close(each.apply(raw.copy()).get_data(), raw.get_data())
         source = each.get_sources(raw).get_data()[1]
         assert np.corrcoef(source, fit.transform(raw)[:, 1])[0, 1] > 0.99
@@ -111,6 +116,61 @@ def test_epochs_go_through_the_command_line_the_plots_and_the_export(tmp_path):
     assert bica.plots.sources(fit, epochs)[-1].xaxis.get_major_formatter()(107) == "1\n0.07"
     plt.close("all")
     assert_close(bica.to_mne(fit, epochs.info).apply(epochs.copy()).get_data(), epochs.get_data())
+
+
+def test_the_export_names_its_method_and_carries_the_verdicts(tmp_path):
+    fit = copy.copy(eeg_fit())
+    fit.identified_ = np.array([False, True, False])
+    fit.verdicts_ = fit.verdicts_.assign(verdict=["dependent", "identified", "dependent"])
+    fit.groups_ = pd.DataFrame({"sources": [[0, 2]], "identified": [True]})
+    bica.to_mne(fit).save(tmp_path / "fit-ica.fif")
+    ica = mne.preprocessing.read_ica(tmp_path / "fit-ica.fif")
+    assert (ica.method, ica.n_iter_) == ("bica", 20)
+    doubted = ["unidentified", "unidentified/dependent", "group 0/identified"]
+    assert ica.labels_ == {"identified": [1]} | {key: [0, 2] for key in doubted}
+
+
+def test_the_export_applies_the_fits_projectors():
+    raw, ica = simulated_eeg(4)[0], bica.to_mne(eeg_fit())
+    assert_close(ica.apply(raw.copy()).get_data(), raw.apply_proj().get_data())
+
+
+def mnes_own(raw, unmixing):
+    """An ICA that MNE has fitted, with its own scale and principal axes, given that unmixing."""
+    with warnings.catch_warnings(action="ignore"):
+        ica = mne.preprocessing.ICA(len(unmixing), max_iter=1, rng=0).fit(raw)
+    axes = ica.pca_components_[: len(unmixing)]
+    ica.unmixing_matrix_ = unmixing * ica.pre_whitener_.T @ axes.T
+    ica.mixing_matrix_ = np.linalg.inv(ica.unmixing_matrix_)
+    return ica
+
+
+def assert_same_classes(raw, fit):
+    from mne_icalabel.iclabel import iclabel_label_components
+
+    with warnings.catch_warnings(action="ignore"):
+        ours, theirs = (
+            iclabel_label_components(raw, ica)
+            for ica in (bica.to_mne(fit), mnes_own(raw, fit.components_))
+        )
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)  # its network is in single precision
+    return ours
+
+
+def test_iclabel_classifies_the_export_as_it_does_mnes_own_ica():
+    raw = simulated_eeg(6)[0].apply_proj()
+    with warnings.catch_warnings(action="ignore"):
+        assert_same_classes(raw, bica.BlockICA(method="lagged").fit(raw))
+
+
+def test_iclabels_classes_come_from_the_fits_own_data():
+    from mne_icalabel import label_components
+
+    with warnings.catch_warnings(action="ignore"):
+        found = label_components(simulated_eeg()[0].apply_proj(), bica.to_mne(eeg_fit()), "iclabel")
+    classes = iclabel_classes(eeg_fit())
+    assert classes.idxmax(axis=1).tolist() == found["labels"]
+    np.testing.assert_allclose(classes.max(axis=1), found["y_pred_proba"], atol=1e-3)
 
 
 def test_the_wrong_info_is_refused():

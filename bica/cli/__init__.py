@@ -1,19 +1,29 @@
 """The `bica` command. Each subcommand is a module with a `run`, imported only when chosen."""
 
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from bica.cli.options import READING, build_parser, flag
 
-INTERRUPTED = 130  # the shell's convention: 128 + SIGINT
+_SIGNALLED = 128  # the shell's convention for an exit status is this plus the signal's number
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
-    options = build_parser().parse_args(arguments)
+    options, received = build_parser().parse_args(arguments), [signal.SIGINT]
+
+    def interrupt(number: Any, frame: Any) -> None:
+        # Schedulers often signal twice, and the second must not cut short the saving of the draws.
+        signal.signal(number, signal.SIG_IGN)
+        received.append(number)
+        raise KeyboardInterrupt
+
+    earlier = signal.signal(signal.SIGTERM, interrupt)
     try:
         with warnings.catch_warnings(action="default" if options.debug else "ignore"):
             import_module(f"bica.cli.{options.command}").run(options)
@@ -22,9 +32,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         if _is_interrupt(error):
             print("bica: interrupted.", file=sys.stderr)
-            return INTERRUPTED
+            return _SIGNALLED + received[-1]
         print(f"bica: error: {_explained(error)}", file=sys.stderr)
         return 1
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
     return 0
 
 

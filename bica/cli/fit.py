@@ -3,6 +3,7 @@
 import textwrap
 import warnings
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +11,24 @@ import numpy as np
 import pandas as pd
 
 import bica
+from bica.cli.clean import check_removal, cleaned_output, write_cleaned
 from bica.cli.options import MODEL, READING, SAMPLING, flag, given
-from bica.cli.outputs import check_outputs, named_after, say, unused
+from bica.cli.outputs import check_outputs, claimed, identity, named_after, say
 from bica.data.columns import find_columns
-from bica.data.readers import read_table
+from bica.data.readers import FileTable, read_table
 from bica.data.wording import counted, listed
 from bica.data.writers import write_csv
 
-_POINT_TABLES = ("sources", "mixing")
-_TABLES = (*_POINT_TABLES, "intervals", "verdicts")
+# The tables that only a posterior gives, each with a part of its header.
+_POSTERIOR_TABLES = {"intervals": b",source_0_lower,", "verdicts": b"source,verdict,"}
+_TABLES = ("sources", "mixing", *_POSTERIOR_TABLES)
 _MOST_PRINTED = 12  # sources of a point estimate
 
 
 def run(options: Namespace) -> None:
     _check_options(options)
-    frame, labels = _read(options)
-    (_fit_posterior if options.method == "bica" else _fit_point)(options, frame, labels)
+    data, labels = _read(options)
+    (_fit_posterior if options.method == "bica" else _fit_point)(options, data, labels)
 
 
 def _check_options(options: Namespace) -> None:
@@ -33,6 +36,8 @@ def _check_options(options: Namespace) -> None:
         raise ValueError("--jobs cannot be 0. Give a number of cores, or -1 for all.")
     if options.method == "mica" and options.blocks is not None:
         raise ValueError("--method mica takes no --blocks. Use bica, covariance, fisher or lagged.")
+    if options.remove and not options.cleaned:
+        raise ValueError("--remove needs --cleaned, which names the file to write.")
     if options.method == "bica":
         return
     if (
@@ -41,7 +46,8 @@ def _check_options(options: Namespace) -> None:
         and (options.method != "lagged" or options.lags == "auto")
     ):
         raise ValueError("--lags is for --method bica and mica, or as a number for lagged.")
-    unusable = [flag(name) for name in given(options, MODEL, SAMPLING, ["out", "report"])]
+    outputs = ["out", "report", "cleaned"]
+    unusable = [flag(name) for name in given(options, MODEL, SAMPLING, outputs)]
     if unusable := unusable + ["--sources auto"] * (options.sources == "auto"):
         raise ValueError(
             f"--method {options.method} gives a point estimate, which is written with --csv. "
@@ -49,7 +55,7 @@ def _check_options(options: Namespace) -> None:
         )
 
 
-def _read(options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _read(options: Namespace) -> tuple[FileTable, dict[str, Any]]:
     """The channels, and the keyword that gives each row's block if a column holds it."""
     reading = given(options, READING)
     by_column = isinstance(options.blocks, str)
@@ -60,28 +66,31 @@ def _read(options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
     channels = f"{counted(frame.columns, 'channel')}: {listed(frame.columns)}"
     say(f"Read {counted(frame, 'row')} of {channels}.", *table.notes, "")
     if not by_column:
-        return frame, {}
+        return table, {}
     [level] = find_columns(options.blocks, [str(name) for name in frame.index.names])
-    return frame, {"blocks": frame.index.get_level_values(level).to_numpy()}
+    return table, {"blocks": frame.index.get_level_values(level).to_numpy()}
 
 
 def _block_count(options: Namespace) -> dict[str, Any]:
     return {"blocks": options.blocks} if isinstance(options.blocks, int) else {}
 
 
-def _table_paths(folder: Path | None, names: tuple[str, ...]) -> list[tuple[Path | None, str]]:
+def _table_paths(folder: Path | None) -> list[tuple[Path | None, str]]:
     """Outputs for `check_outputs`. A folder that is yet to be made stands for its files."""
     if folder is None or not folder.exists():
         return [(folder, "")]
     if not folder.is_dir():
         raise ValueError(f"--csv takes a folder, and {folder} is a file. Name another.")
-    return [(folder / f"{name}.csv", ".csv") for name in names]
+    return [(folder / f"{name}.csv", ".csv") for name in _TABLES]
 
 
-def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, Any]) -> None:
-    out = options.out or named_after(options.file, ".nc")
-    tables = _table_paths(options.csv, _TABLES)
-    check_outputs([(out, ".nc"), (options.report, ".html .htm"), *tables], options.file)
+def _fit_posterior(options: Namespace, data: FileTable, labels: dict[str, Any]) -> None:
+    out = options.out or named_after(options.file[0], ".nc")
+    outputs = [(out, ".nc"), (options.report, ".html .htm"), cleaned_output(options.cleaned, data)]
+    check_outputs([*outputs, *_table_paths(options.csv)], *options.file)
+    if options.cleaned:
+        check_removal(options.remove, data.info)
+    earlier = identity(out) if options.out else None
     fit = bica.BICA(
         options.sources or "auto",
         n_jobs=options.jobs,
@@ -89,13 +98,13 @@ def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, An
         progressbar=not options.quiet,
         **given(options, MODEL, SAMPLING, ["lags"]),
         **_block_count(options),
-    ).fit(frame, **labels)
+    ).fit(data.table, **labels)
 
-    # Part of a fit must not replace a whole one, and another run may have taken the default name.
+    # Part of a fit must not replace a whole one, and another run may have written there since.
     interrupted = fit.posterior_.attrs["stopped"] == "interrupted"
-    out = unused(out) if interrupted or not options.out else out
     try:
-        fit.save(out)
+        with claimed(out, None if interrupted else earlier) as out:
+            fit.save(out)
     except OSError:
         say(fit.summary())
         raise
@@ -108,15 +117,17 @@ def _fit_posterior(options: Namespace, frame: pd.DataFrame, labels: dict[str, An
     if options.csv:
         _write_tables(
             options.csv,
-            **_source_tables(fit, frame, labels),
+            **_source_tables(fit, data.frame, labels),
             mixing=summary.mixing,
             verdicts=summary.sources,
         )
     if options.report:
         from bica.report import write_report
 
-        write_report(fit, options.report, title=options.file.name)
+        write_report(fit, options.report, title=", ".join(path.name for path in options.file))
         say(f"Wrote the report to {options.report}.")
+    if options.cleaned:
+        write_cleaned(fit, data, options.remove, options.cleaned)
 
 
 def _source_tables(
@@ -134,9 +145,9 @@ def _source_tables(
     }
 
 
-def _fit_point(options: Namespace, frame: pd.DataFrame, labels: dict[str, Any]) -> None:
-    folder = options.csv or named_after(options.file, f"-{options.method}")
-    check_outputs(_table_paths(folder, _POINT_TABLES), options.file)
+def _fit_point(options: Namespace, data: FileTable, labels: dict[str, Any]) -> None:
+    frame, folder = data.frame, options.csv or named_after(options.file[0], f"-{options.method}")
+    check_outputs(_table_paths(folder), *options.file)
     if options.method == "mica":
         fit = bica.MICA(options.sources, random_state=options.seed, **given(options, ["lags"]))
     else:
@@ -144,7 +155,7 @@ def _fit_point(options: Namespace, frame: pd.DataFrame, labels: dict[str, Any]) 
         fit = bica.BlockICA(options.sources, method=options.method, **settings)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", UserWarning)
-        fit.fit(frame, **labels)
+        fit.fit(data.table, **labels)
 
     mixing = pd.DataFrame(fit.mixing_, pd.Index(frame.columns, name="channel"), _source_names(fit))
     say(f"{counted(mixing.columns, 'source')} by {options.method}: no intervals, and no verdicts.")
@@ -154,7 +165,20 @@ def _fit_point(options: Namespace, frame: pd.DataFrame, labels: dict[str, Any]) 
     if fit.n_components_ <= _MOST_PRINTED:
         say("", "Mixing matrix", mixing.to_string(float_format="{:.4g}".format), "")
     sources = pd.DataFrame(fit.transform(frame), frame.index, mixing.columns)
-    _write_tables(folder if options.csv else unused(folder), sources=sources, mixing=mixing)
+    with nullcontext(folder) if options.csv else claimed(folder) as folder:
+        _write_tables(folder, sources=sources, mixing=mixing)
+    _remove_posterior_tables(folder)
+
+
+def _remove_posterior_tables(folder: Path) -> None:
+    """An earlier run's intervals and verdicts are for the sources that have just been replaced."""
+    for name, header in _POSTERIOR_TABLES.items():
+        if (path := folder / f"{name}.csv").is_file():
+            with path.open("rb") as file:
+                is_bicas = header in file.readline()
+            if is_bicas:
+                path.unlink()
+                say(f"Removed {path}, which described the earlier sources.")
 
 
 def _source_names(fit: Any) -> list[str]:

@@ -1,11 +1,21 @@
 """Every flag of the command line. Nothing heavy is imported, so that --help is instant."""
 
 import csv
+import re
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+# The words that --remove takes, and ICLabel's classes for them.
+ARTEFACTS = {
+    "eye": "eye blink",
+    "muscle": "muscle artifact",
+    "heart": "heart beat",
+    "line": "line noise",
+    "channel": "channel noise",
+}
 
 
 def flag(name: str) -> str:
@@ -28,10 +38,22 @@ def _names(text: str) -> list[str]:
     return next(csv.reader([text], skipinitialspace=True), [])
 
 
+def _removable(text: str) -> list[str]:
+    words = [word.strip().lower() for word in _names(text)]
+    if not words or not all(word.isdecimal() or word in ARTEFACTS for word in words):
+        raise ArgumentTypeError(f"give source numbers or {', '.join(ARTEFACTS)}, not {text!r}")
+    return words
+
+
 def _truth(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ArgumentTypeError(f"give true or false, not {text!r}")
     return text.lower() == "true"
+
+
+def _count_or_share(text: str) -> float | str:
+    is_share = re.fullmatch(r"0?\.\d*[1-9]\d*", text)
+    return float(text) if is_share else _whole(1, "auto")(text)
 
 
 def _count_or_column(text: str) -> int | str:
@@ -41,6 +63,16 @@ def _count_or_column(text: str) -> int | str:
 _LIST: dict[str, Any] = {"type": _names, "action": "extend", "metavar": "A,B"}
 _COUNT: dict[str, Any] = {"type": _whole(1), "metavar": "N"}
 _FROM_ZERO: dict[str, Any] = {"type": _whole(0), "metavar": "N"}
+_FILES: dict[str, Any] = {
+    "type": Path,
+    "nargs": "+",
+    "metavar": "FILE",
+    "help": "a text table, xlsx, Parquet, npy, npz, mat, EDF, FIF, EEGLAB, or one or more WAVs",
+}
+_REMOVE: dict[str, Any] = _LIST | {
+    "type": _removable,
+    "help": f"source numbers, or ICLabel's classes (default: {','.join(ARTEFACTS)})",
+}
 
 # The keys are the parameters of `read_table`.
 READING: dict[str, dict[str, Any]] = {
@@ -55,6 +87,10 @@ READING: dict[str, dict[str, Any]] = {
     "header": {"type": _truth, "metavar": "true|false", "help": "whether a row names the columns"},
     "skip_rows": _FROM_ZERO | {"help": "lines to ignore at the top"},
     "sheet": {"metavar": "NAME", "help": "the worksheet of an xlsx file"},
+    "variable": {"metavar": "NAME", "help": "the array in an npz or mat file"},
+    "high_pass": {"type": float, "metavar": "HZ", "help": "filter a recording first; try 1"},
+    "average_reference": {"action": "store_true", "help": "re-reference EEG to its average"},
+    "montage": {"metavar": "NAME|FILE", "help": "the electrodes' positions, such as biosemi64"},
 }
 # The keys of these two are parameters of `BICA`.
 MODEL: dict[str, dict[str, Any]] = {
@@ -104,6 +140,7 @@ def build_parser() -> ArgumentParser:
         ("demo", "separate a simulated mixture, beside FastICA and the truth", _demo),
         ("fit", "separate the channels of a file, print a summary and save the fit", _fit),
         ("report", "write a saved fit as one HTML page", _report),
+        ("clean", "write a file's data without some of a saved fit's sources", _clean),
         ("compare", "score methods on many simulated mixtures", _compare),
     ]:
         command = commands.add_parser(name, help=purpose, description=purpose)
@@ -125,20 +162,21 @@ def _demo(command: ArgumentParser) -> None:
 
 def _fit(command: ArgumentParser) -> None:
     command.usage = "%(prog)s FILE [options]"
-    command.add_argument(
-        "file", type=Path, metavar="FILE", help="a text table, xlsx, npy, WAV, EDF, FIF or EEGLAB"
-    )
+    command.add_argument("file", **_FILES)
     outputs = {
         "out": {"metavar": "FIT.nc", "help": "default: a new file here, named after FILE"},
         "report": {"metavar": "PAGE.html", "help": "also write the verdict and figures"},
         "csv": {"metavar": "FOLDER", "help": "also write sources, intervals, mixing and verdicts"},
+        "cleaned": {"metavar": "DATA.fif", "help": "also write the data less some sources"},
     }
-    _add(command, "output", {name: rest | {"type": Path} for name, rest in outputs.items()})
+    paths = {name: rest | {"type": Path} for name, rest in outputs.items()}
+    _add(command, "output", paths | {"remove": _REMOVE})
     separating: dict[str, dict[str, Any]] = {
         "sources": {
-            "type": _whole(1, "auto"),
-            "metavar": "N|auto",
-            "help": "default: auto for bica, and the data's rank for the other methods",
+            "type": _count_or_share,
+            "metavar": "N|SHARE|auto",
+            "help": "a count, or a share of the variance such as 0.99 (default: auto for bica, "
+            "and the data's rank for the other methods)",
         },
         "method": {
             "choices": ["bica", "mica", "covariance", "fisher", "lagged"],
@@ -166,6 +204,15 @@ def _report(command: ArgumentParser) -> None:
     command.add_argument(
         "--out", type=Path, metavar="PAGE.html", help="default: a new file here, named after FIT"
     )
+
+
+def _clean(command: ArgumentParser) -> None:
+    command.usage = "%(prog)s FIT.nc FILE --out CLEANED [options]"
+    command.add_argument("fit", type=Path, metavar="FIT.nc", help="from 'bica fit' or BICA.save")
+    command.add_argument("file", **_FILES)
+    out = {"type": Path, "required": True, "help": "ends in .fif for a recording, or else .csv"}
+    _add(command, "output", {"out": out | {"metavar": "CLEANED"}, "remove": _REMOVE})
+    _add(command, "reading the file", READING)
 
 
 def _compare(command: ArgumentParser) -> None:

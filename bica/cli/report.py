@@ -1,8 +1,9 @@
 """`bica report`."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 
-from bica.cli.outputs import check_outputs, named_after, say
+from bica.cli.outputs import check_outputs, claimed, named_after, say
 from bica.estimator import load
 from bica.report import write_report
 
@@ -10,5 +11,7 @@ from bica.report import write_report
 def run(options: Namespace) -> None:
     out = options.out or named_after(options.file, ".html")
     check_outputs([(out, ".html .htm")], options.file)
-    write_report(load(options.file), out, title=options.file.name)
+    fit = load(options.file)
+    with nullcontext(out) if options.out else claimed(out) as out:
+        write_report(fit, out, title=options.file.name)
     say(f"Wrote the report to {out}.")

@@ -34,7 +34,7 @@ def screen(
     check_components(n_components)
     table = as_table(X, picks=picks)
     count = int(n_components) if isinstance(n_components, Integral) else None
-    check_shape(*table.values.shape, count)
+    check_shape(len(table.values), len(table.names), count)
     require_memory(1.2 * table.values.nbytes, "Checking the data", "Use fewer rows or channels.")
 
     is_wide = len(table.values) < rows_needed(len(table.names))

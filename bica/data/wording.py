@@ -1,6 +1,7 @@
 """Phrases shared by the notes and errors about a user's data."""
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -17,3 +18,14 @@ def listed(items: Any, form: str = "'{}'") -> str:
 def counted(items: Sized, noun: str) -> str:
     """Give "1 row" or "2 rows"."""
     return f"{len(items):,} {noun}{'' if len(items) == 1 else 's'}"
+
+
+@contextmanager
+def parsing(kind: str, subject: str = "It") -> Iterator[None]:
+    """Other libraries' parsers meet a damaged file with errors of every type."""
+    try:
+        yield
+    except PermissionError, MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"{subject} is damaged, or is not {kind} ({error}).") from error

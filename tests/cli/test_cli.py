@@ -3,19 +3,24 @@ import inspect
 import os
 import re
 import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
+from simulated_eeg import eeg_fit, simulated_eeg, source_numbers
 from small_fit import EMPTY_ROW, NAMES, small_fit, small_table
 
 import bica
 from bica.cli import main
-from bica.cli.options import MODEL, READING, SAMPLING
+from bica.cli.options import ARTEFACTS, MODEL, READING, SAMPLING
+from bica.cli.outputs import claimed
 from bica.data.readers import read_table
+from bica.sampler.run import Runner
 from bica.studies.nonstationary import simulate_blocks
 
 SHORT = ["--draws", "20", "--tune", "30", "--chains", "2", "--jobs", "1", "--quiet", "--seed", "0"]
@@ -122,6 +127,12 @@ def test_the_default_output_replaces_nothing(fits):
         ("data.csv --method mica --blocks 3", "takes no --blocks"),
         ("data.csv --method mica --sources 9", "--sources=9 is more than the rank"),
         ("data.csv --drop nothing", "no column 'nothing'"),
+        ("data.csv data.csv", "Only WAV files"),
+        ("data.csv --high-pass 1", "--high-pass, --average-reference and --montage are for"),
+        ("data.csv --remove 0", "needs --cleaned"),
+        ("data.csv --cleaned data.csv --remove 0", "is the input"),
+        ("data.csv --cleaned a.fif --remove 0", "written as .csv"),
+        ("data.csv --cleaned a.csv", "ICLabel is for recordings of EEG"),
         ("absent.csv", "no such file"),
     ],
 )
@@ -176,6 +187,83 @@ def test_interrupted_draws_are_saved_beside_an_earlier_fit(fits):
     assert main(["fit", "data.csv", "--out", "fit.nc"]) == 130
     assert Path("fit.nc").read_text() == "earlier"
     assert "interrupted" in str(bica.load("fit-2.nc").summary())
+
+
+@pytest.mark.parametrize("arguments", [[], ["--out", "data.nc"]])
+def test_a_fit_that_another_run_saves_meanwhile_is_not_replaced(arguments, monkeypatch):
+    def fit(self, X):
+        Path("data.nc").write_text("another run's")
+        return small_fit()
+
+    monkeypatch.setattr(bica.BICA, "fit", fit)
+    with claimed(Path("data-2.nc")):  # by a third run, which is still writing
+        assert main(["fit", "data.csv", *arguments]) == 0
+    assert sorted(os.listdir()) == ["data-3.nc", "data.csv", "data.nc"]
+    assert Path("data.nc").read_text() == "another run's"
+
+
+def test_a_file_named_as_the_output_is_replaced(fits):
+    Path("fit.nc").write_text("earlier")
+    assert main(["fit", "data.csv", "--out", "fit.nc"]) == 0
+    assert bica.load("fit.nc").n_components_ == 2
+
+
+def test_sigterm_keeps_the_draws_so_far(monkeypatch):
+    extend = Runner.extend
+
+    def terminated(runner, total):
+        extend(runner, 12)
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Runner, "extend", terminated)
+    before = signal.getsignal(signal.SIGTERM)
+    assert main(["fit", "data.csv", "--sources", "2", "--no-correction", *SHORT]) == 143
+    assert bica.load("data.nc").posterior_.sizes["draw"] == 12
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_a_point_estimate_leaves_no_intervals_of_earlier_sources(fits):
+    quick = ["fit", "data.csv", "--csv", "tables", "--method", "lagged"]
+    assert main(quick[:4]) == main(quick) == 0
+    assert sorted(os.listdir("tables")) == ["mixing.csv", "sources.csv"]
+    Path("tables/intervals.csv").write_text("my own")
+    assert main(quick) == 0 and Path("tables/intervals.csv").exists()
+
+
+def test_a_recording_is_filtered_fitted_and_written_cleaned():
+    raw = simulated_eeg(8)[0]
+    raw.save("a_raw.fif", verbose="error")
+    options = "--high-pass 1 --sources 0.99 --noise none --lags 2 --cleaned b.fif --remove 0"
+    assert main(["fit", "a_raw.fif", *options.split(), *SHORT]) == 0
+    fit, cleaned = bica.load("a_raw.nc"), mne.io.read_raw("b.fif", verbose="error")
+    assert fit.info_["highpass"] == cleaned.info["highpass"] == 1 and fit.n_components_ == 3
+    expected = fit.remove(raw.filter(1, None, verbose="error"), [0])[0]
+    np.testing.assert_allclose(cleaned.get_data(), expected.get_data(), atol=1e-10)
+
+
+def test_clean_removes_by_class_only_what_is_trusted(monkeypatch, capsys):
+    fit, raw = copy.copy(eeg_fit()), simulated_eeg(4)[0]
+    blink, alpha, muscle = source_numbers(fit).values()
+    fit.identified_, fit.groups_ = np.arange(3) != muscle, fit.groups_.iloc[:0]
+    classes = pd.DataFrame(0.0, range(3), ["brain", *ARTEFACTS.values()])
+    for source, name in [(blink, "eye blink"), (alpha, "brain"), (muscle, "muscle artifact")]:
+        classes.loc[source, name] = 0.9
+    monkeypatch.setattr("bica.estimator.load", lambda path: fit)
+    monkeypatch.setattr("bica.cli.clean.iclabel_classes", lambda fit: classes)
+    raw.save("a_raw.fif", verbose="error")
+    assert main(["clean", "fit.nc", "a_raw.fif", "--out", "b.fif"]) == 0
+    assert f"also takes {muscle} for" in capsys.readouterr().out
+    cleaned = mne.io.read_raw("b.fif", verbose="error").get_data()
+    np.testing.assert_allclose(cleaned, fit.remove(raw, [blink])[0].get_data(), atol=1e-10)
+    wrong = ["clean", "fit.nc", "a_raw.fif", "--out", "c.fif", "--remove", "3"]
+    assert "numbered from 0 to 2" in refusal(capsys, *wrong)
+
+
+def test_clean_writes_a_table_as_csv():
+    small_fit().save("fit.nc")
+    assert main(["clean", "fit.nc", "data.csv", "--out", "b.csv", "--remove", "1"]) == 0
+    expected = small_fit().remove(small_table(), [1])[0]
+    np.testing.assert_allclose(pd.read_csv("b.csv", index_col=[0, 1]), expected, atol=1e-9)
 
 
 def test_the_fit_outlives_a_failing_report(fits, monkeypatch, capsys):

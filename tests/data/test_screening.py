@@ -239,4 +239,4 @@ def test_mne_recordings_give_their_good_data_channels_and_unmarked_rows():
     assert list(screened.channel_names) == screened.info["ch_names"] == ["a", "c", "d"]
     np.testing.assert_array_equal(screened.values, np.r_[X[:100], X[300:]][:, [0, 2, 3]])
     assert "'b', 'e', 'f'" in screened.notes[0]
-    assert "annotated as bad: 1.0 to 2.99" in screened.notes[1]
+    assert "annotated as bad: 1.0 to 2.99" in screened.notes[-1]
