@@ -41,6 +41,8 @@ def picked_channels(info: Any, picks: Any) -> list[int]:
         chosen -= {info.ch_names.index(name) for name in info["bads"]}
         if "ref_meg" not in wanted:
             chosen -= set(mne.channel_indices_by_type(info)["ref_meg"])
+    if not chosen and picks is not None:
+        raise ValueError(f"picks={picks!r} matches no good channel of the recording.")
     if not chosen:
         raise ValueError(
             "The recording has no good data channel. Check info['bads'], and mark the "

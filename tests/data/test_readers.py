@@ -284,7 +284,22 @@ def test_edf(read):
 
 
 @pytest.mark.parametrize(
-    "ending", ["csv", "csv.gz", "csv.xz", "xlsx", "npy", "npz", "mat", "parquet", "wav", "edf", "fif", "set", "xls"]
+    "ending",
+    [
+        "csv",
+        "csv.gz",
+        "csv.xz",
+        "xlsx",
+        "npy",
+        "npz",
+        "mat",
+        "parquet",
+        "wav",
+        "edf",
+        "fif",
+        "set",
+        "xls",
+    ],
 )
 def test_a_foreign_file_gives_an_error_that_names_it(ending, read):
     with pytest.raises((ValueError, OSError), match=f"Cannot read .*junk.{ending}"):

@@ -117,7 +117,7 @@ def wide():
 
 def test_a_wide_table_is_fitted_in_its_principal_components_given_a_count():
     signal, noise = wide()
-    with pytest.raises(ValueError, match="transposed.*give a whole number as n_components"):
+    with pytest.raises(ValueError, match=r"transposed.*give a whole number as n_components"):
         bica.MICA().fit(signal + noise)
     fit = bica.MICA(3, restarts=0).fit(signal + noise)
     assert fit.mixing_.shape == (1009, 3) and "leading principal" in fit.notes_[0]
