@@ -56,14 +56,15 @@ def write_cleaned(fit: Any, table: FileTable, wanted: list[str] | None, path: Pa
 
 def _excluded(fit: Any, wanted: list[str]) -> list[int]:
     """The sources that were numbered, and the trusted ones that ICLabel puts in a class named."""
+    from bica.plots.ranking import ranked_cards
+
     exclude = {int(word) for word in wanted if word.isdecimal()}
     if beyond := sorted(exclude - set(range(fit.n_components_))):
         raise ValueError(
             f"--remove names source {listed(beyond, '{}')}, but the fit's are numbered from 0 to "
             f"{fit.n_components_ - 1}."
         )
-    trusted = [[source] for source, good in enumerate(fit.identified_) if good]
-    trusted += fit.groups_.query("identified")["sources"].tolist()
+    trusted = [card.sources for card in ranked_cards(fit) if card.trusted]
     if classes := [ARTEFACTS[word] for word in wanted if word in ARTEFACTS]:
         chance = iclabel_classes(fit)[classes].sum(axis=1)
         sure = set(chance.index[chance >= _SURE])

@@ -58,9 +58,9 @@ def sources(
     many = len(numbers) > 12
     height = 0.42 if many else 0.85 if len(numbers) > 3 else 1.4
     axes = panels(ax, len(numbers), 1, (9.5, height), sharex=True)
-    x = _set_row_axis(axes, index)
+    x = set_row_axis(axes, index)
     for axis, source in zip(axes, numbers, strict=True):
-        _draw(axis, x, curves[:, :, source], colour(fit, source))
+        draw_series(axis, x, curves[:, :, source], colour(fit, source))
         style = {"rotation": 0, "ha": "right", "va": "center", "fontsize": "small"}
         axis.set_ylabel(title(fit, source), color=colour(fit, source), **style)
         axis.margins(x=0)
@@ -93,7 +93,7 @@ def channel_values(fit: Any, X: Any, rows: slice) -> tuple[np.ndarray, pd.Index]
     return values, index
 
 
-def _set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:
+def set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:
     """Label the shared axis, and return each row's place on it."""
     names = [literal(name) for name in index.names if name is not None]
     axes[-1].set_xlabel(", ".join(names) or "row")
@@ -119,7 +119,7 @@ def _set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:
     return np.arange(len(index))
 
 
-def _draw(axis: Axes, x: np.ndarray, curves: np.ndarray, shade: str) -> None:
+def draw_series(axis: Axes, x: np.ndarray, curves: np.ndarray, shade: str) -> None:
     """`curves` holds the estimate, and perhaps the two ends of its band."""
     step = 1 if len(x) <= _MOST_POINTS else -(-2 * len(x) // _MOST_POINTS)
     starts = np.arange(0, len(x), step)

@@ -1,26 +1,30 @@
 """A fit as one HTML page that needs no other file and runs no script. `page.html` is its text."""
 
-import io
 import os
 import warnings
-from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import arviz as az
-import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 
 from bica import plots
+from bica.data.positions import with_template_positions
 from bica.data.wording import listed
 from bica.data.writers import atomic_path, check_writable
+from bica.mne_export import iclabel_classes, iclabel_obstacle
+from bica.plots.card_panels import card_panels
 from bica.plots.diagnostics import slowest_draws
 from bica.plots.panels import require_bayesian
+from bica.plots.ranking import Card, ranked_cards, ranked_sources, source_card
+from bica.report.methods import methods_paragraph
+from bica.report.pictures import panel_picture, plot_picture
 
-_MOST = {"rows": 2500, "sources": 64, "entries": 4096}  # that a page can show legibly
+__all__ = ["methods_paragraph", "write_report"]
+# That a page can show legibly.
+_MOST = {"rows": 2500, "sources": 64, "cards": 128, "entries": 4096}
 
 _FLAGS = ("converged", "only_upper_bound", "identified", "matters")
 _FORMATS: dict[str, Callable[[Any], str]] = {
@@ -38,7 +42,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 
 
 def write_report(fit: Any, path: str | os.PathLike[str], *, title: str = "") -> None:
-    """Write the verdict, figures and diagnostics of a BICA fit as one HTML page.
+    """Write a BICA fit's verdict, a card for each source, and its diagnostics as one HTML page.
 
     Parameters
     ----------
@@ -60,6 +64,8 @@ def write_report(fit: Any, path: str | os.PathLike[str], *, title: str = "") -> 
         chains=_chains(fit),
         draw=partial(_image, fit),
         most=_MOST,
+        methods=methods_paragraph(fit),
+        **_cards(fit),
     )
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
@@ -99,20 +105,44 @@ def _table(frame: pd.DataFrame) -> str:
 
 
 def _image(fit: Any, name: str) -> dict[str, Any]:
-    """That figure of `bica.plots`, as the attributes of an img element."""
+    """That figure of `bica.plots`."""
     options: dict[str, Any] = {}
     if name in ("sources", "mixing", "densities", "checks"):
-        options["which"] = np.sort(np.argsort(~fit.identified_, kind="stable")[: _MOST["sources"]])
+        options["which"] = ranked_sources(fit)[: _MOST["sources"]]
     if name == "sources":
         start = int(min(fit.kept_rows_[0], max(0, len(fit.index_) - _MOST["rows"])))
         options["rows"] = slice(start, start + _MOST["rows"])
-    image = io.BytesIO()
-    with plt.ioff(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell such names out
-        figure = np.ravel(getattr(plots, name)(fit, **options))[0].figure
-        try:
-            figure.savefig(image, format="png", dpi=130)
-        finally:
-            plt.close(figure)
-    source = f"data:image/png;base64,{b64encode(image.getvalue()).decode()}"
-    return {"source": source, "width": round(96 * figure.get_figwidth())}
+    return plot_picture(getattr(plots, name), fit, **options)
+
+
+def _cards(fit: Any) -> dict[str, Any]:
+    """The values that `cards.html` shows."""
+    panels, obstacle = card_panels(fit, None, 0.9), iclabel_obstacle(fit.info_)
+    classes = None if obstacle else iclabel_classes(fit)
+    shown = ranked_sources(fit)[: _MOST["cards"]]
+
+    def entry(card: Card) -> dict[str, Any]:
+        first, is_group = card.sources[0], len(card.sources) > 1
+        facts = fit.verdicts_.loc[first]
+        members = [source for source in card.sources if is_group and source in shown]
+        label = ""
+        if classes is not None:
+            shares = fit.verdicts_["variance_share"][card.sources]
+            chances = shares @ classes.loc[card.sources] / shares.sum()
+            label = f"{chances.idxmax()} {chances.max():.0%}"
+        return {
+            "card": card,
+            "label": label,
+            "recurrence": (fit.groups_.loc[facts["group"]] if is_group else facts)["recurrence"],
+            "pictures": [panel_picture(panel, card) for panel in panels],
+            "members": [entry(source_card(fit, source)) for source in members],
+        }
+
+    has_maps = panels[0].name.endswith("map")
+    return {
+        "entries": [entry(card) for card in ranked_cards(fit) if card.sources[0] in shown],
+        "unshown": fit.n_components_ - len(shown),
+        "has_maps": has_maps,
+        "template_positions": has_maps and with_template_positions(fit.info_) is not fit.info_,
+        "iclabel_obstacle": obstacle,
+    }
