@@ -66,9 +66,10 @@ def main():
     raw, sources = simulated_meg()
     projected = raw.copy().apply_proj()
     with tempfile.TemporaryDirectory() as folder:
-        bica.BICA(SOURCES, max_draws=100, n_jobs=1, random_state=0).fit(projected).save(
-            path := Path(folder) / "fit.nc"
+        fit = bica.BICA(
+            SOURCES, noise="none", draws=50, tune=50, chains=2, n_jobs=1, random_state=0
         )
+        fit.fit(projected).save(path := Path(folder) / "fit.nc")
         fit = bica.load(path)
         bica.to_mne(fit).save(path := Path(folder) / "fit-ica.fif")
         ica = mne.preprocessing.read_ica(path)

@@ -137,7 +137,8 @@ class BICA(ICAEstimator):
     def fit(self, X: Any, y: None = None, *, blocks: Any = None, picks: Any = None) -> Self:
         """Sample the posterior for X, of shape (rows, channels). NaN marks a missing cell.
 
-        `blocks` gives one label for each row, such as its recording or trial.
+        `blocks` gives one label for each row, such as its recording or trial. `picks` takes the
+        place of the estimator's own.
         """
         # Imported here, so that loading and using a saved fit does not wait for PyMC.
         from bica.inference import check_counts, run
@@ -290,9 +291,10 @@ class BICA(ICAEstimator):
     ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band.
 
-        Each comes in the form of X: for MNE's Raw, Epochs or Evoked, a copy with all its channels.
-        A group's numbers are in `groups_`. If the rows have an offset that the fit never saw, it
-        may belong to the sources or not, and the band allows for both.
+        Each comes in the form of X: for MNE's Raw, Epochs or Evoked, a copy with all its channels
+        and with the fit's projectors applied. A group's numbers are in `groups_`. If the rows have
+        an offset that the fit never saw, it may belong to the sources or not, and the band allows
+        for both.
         """
         values, readings = self._readings(X, blocks, prob)
         excluded = marked(exclude, self.n_components_)[:, None]
