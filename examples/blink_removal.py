@@ -21,7 +21,7 @@ mne.set_log_level("warning")
 
 raw = mne.io.read_raw_eeglab(options.path, preload=True).filter(1, None)
 fit = (bica.MICA if options.quick else bica.BICA)(random_state=0).fit(raw)
-ica = bica.to_mne(fit, raw.info)
+ica = bica.to_mne(fit)
 blink = int(np.abs(ica.score_sources(raw, target="FPz", l_freq=1, h_freq=10)).argmax())
 cleaned = ica.apply(raw.copy(), exclude=[blink])
 
@@ -39,9 +39,7 @@ if options.figure:
     trace.plot(raw.times[near], before[near], color="grey", label="recorded")
     trace.plot(raw.times[near], after[near], label="cleaned")
     if not options.quick:
-        _, lower, upper = fit.remove(raw.get_data().T[near], [blink])
-        channel = raw.ch_names.index("FPz")
-        band = 1e6 * lower[:, channel], 1e6 * upper[:, channel]
+        band = (end.get_data("FPz", units="uV")[0, near] for end in fit.remove(raw, [blink])[1:])
         trace.fill_between(raw.times[near], *band, alpha=0.3, label="90% band")
     trace.set(xlabel="seconds", ylabel="FPz (µV)")
     trace.legend(frameon=False)

@@ -195,7 +195,8 @@ class _Sieve:
         dropped = [found.channel for found in self.dependences]
         self.channels = np.setdiff1d(self.channels, dropped)
         causes = [
-            f"'{self.table.names[found.channel]}' follows from {self.names(found.on)}"
+            f"'{self.table.names[found.channel]}' follows from "
+            + (self.names(found.on) if len(found.on) <= MOST_LISTED else f"{len(found.on)} others")
             for found in self.dependences
         ]
         self.notes.append(

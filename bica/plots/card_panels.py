@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import AutoMinorLocator
 from scipy.ndimage import uniform_filter1d
@@ -192,7 +193,12 @@ def _activity(profiles: Profiles, axis: Axes, card: Card) -> None:
     x = set_row_axis([axis], profiles.index)
     if profiles.fit.info_ is not None and profiles.index.nlevels == 1:
         axis.set_xlabel("seconds")
-    draw_series(axis, x, profiles.activity(card.sources)[None], _shade(card))
+    series = profiles.activity(card.sources)
+    if len(card.sources) > 1:  # a size that is never negative shows its bursts best when smoothed
+        window = pd.Series(series**2).rolling(len(series) // 500 + 1, min_periods=1, center=True)
+        series = np.where(np.isnan(series), np.nan, window.mean().clip(0) ** 0.5)
+        axis.update_datalim([(0, 0)], updatex=False)
+    draw_series(axis, x, series[None], _shade(card))
     axis.margins(x=0)
     _tidy(axis)
 

@@ -40,6 +40,10 @@ def _picture(figure: Figure, dpi: int) -> dict[str, Any]:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables spell such names out
         figure.savefig(drawn, format="png", dpi=dpi)
     # A palette of 256 colours makes the page a third of the size.
-    Image.open(drawn).convert("RGB").quantize(dither=Image.Dither.NONE).save(packed, "png")
+    image = Image.open(drawn).convert("RGB").quantize(dither=Image.Dither.NONE)
+    palette = np.reshape(image.getpalette() or [], (-1, 3))
+    palette[image.getpixel((0, 0))] = 255  # the background, which was averaged with pale colours
+    image.putpalette(palette.ravel().tolist())
+    image.save(packed, "png")
     source = f"data:image/png;base64,{b64encode(packed.getvalue()).decode()}"
     return {"source": source, "width": round(96 * figure.get_figwidth())}
