@@ -10,25 +10,31 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from bica.arguments import check_count
 from bica.base import ICAEstimator
+from bica.covariates import covariate_table
 from bica.data.limits import require_memory
-from bica.data.principal import source_count
 from bica.data.screened import Screened
 from bica.gaps.within_rows import gaussian_completion
+from bica.model.restrictions import restriction_table
 from bica.model.settings import Hyperparameters
 from bica.model.spec import ModelSpec
-from bica.posterior.blocks import GivenRows
+from bica.posterior.blocks import GivenRows, levels
 from bica.posterior.checks import Checks
-from bica.posterior.exact import ExactPosterior
 from bica.posterior.labels import channel_units, typical_turn, unshrinking
-from bica.posterior.noisy.fit import NoisyPosterior
 from bica.posterior.readings import TableReader, clear_offset, envelope
+from bica.posterior.rows import (
+    RowsPosterior,
+    fitted_rows,
+    log_likelihood_group,
+    rows_posterior,
+    thinning,
+)
 from bica.posterior.sources import marked
 from bica.posterior.storage import read_fit, read_spec, write_fit
 from bica.summary import Summary, summarise
 from bica.trust.convergence import Convergence, assess
 
-_MOST_LOG_LIKELIHOOD_WORK = 50_000_000  # draws times rows times sources
 _USER_PRIOR = "user"  # what a saved fit records in place of a function
 
 
@@ -37,8 +43,8 @@ class BICA(ICAEstimator):
 
     Parameters
     ----------
-    n_components, prior, lags, noise, thin
-        As in `bica.build_model`. `n_components` may also be a share of the variance, such as 0.99.
+    n_components, prior, restrictions, lags, noise, thin
+        As in `bica.build_model`.
     picks : str, list or slice, optional
         The channels to fit, as in MNE: names, positions or, for a recording, types. By default
         they are a table's columns, or a recording's good data channels. `fit` also takes it.
@@ -59,6 +65,8 @@ class BICA(ICAEstimator):
         The linear unmixing. `transform` is the posterior mean, which is better under noise.
     mean_, noise_variance_ : ndarray of shape (channels,)
         Without a noise term, the latter is the variance that the sources leave unexplained.
+    coefficients_ : ndarray of shape (channels, covariates)
+        The posterior mean. With covariates, `mean_` is the intercept.
     lags_ : int
     noise_ : "none", "shared" or "channel"
         The model that was fitted, whether given or chosen.
@@ -103,6 +111,7 @@ class BICA(ICAEstimator):
         *,
         picks: Any = None,
         prior: Any = "normal",
+        restrictions: Any = None,
         lags: int | str = "auto",
         noise: str = "auto",
         blocks: int | None = None,
@@ -120,6 +129,7 @@ class BICA(ICAEstimator):
         self.n_components = n_components
         self.picks = picks
         self.prior = prior
+        self.restrictions = restrictions
         self.lags = lags
         self.noise = noise
         self.blocks = blocks
@@ -134,11 +144,19 @@ class BICA(ICAEstimator):
         self.random_state = random_state
         self.progressbar = progressbar
 
-    def fit(self, X: Any, y: None = None, *, blocks: Any = None, picks: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: None = None,
+        *,
+        blocks: Any = None,
+        covariates: Any = None,
+        picks: Any = None,
+    ) -> Self:
         """Sample the posterior for X, of shape (rows, channels). NaN marks a missing cell.
 
-        `blocks` gives one label for each row, such as its recording or trial. `picks` takes the
-        place of the estimator's own.
+        `blocks` gives one label for each row, such as its recording or trial. `covariates`, of shape
+        (rows, covariates), are regressors in the mean. `picks` replaces the estimator's own.
         """
         # Imported here, so that loading and using a saved fit does not wait for PyMC.
         from bica.inference import check_counts, run
@@ -151,14 +169,17 @@ class BICA(ICAEstimator):
         rng = np.random.default_rng(self.random_state)
         options = {"prior": self.prior, "lags": self.lags, "noise": self.noise, "thin": self.thin}
         options |= {"blocks": self.blocks if blocks is None else blocks}
+        options |= {"restrictions": self.restrictions, "covariates": covariates}
         options |= self.hyperparameters or {}
         block_of_row, names = row_blocks(screened, self.blocks, blocks)
-        count = source_count(screened, self.n_components)
-        model = build_model(screened, count, random_state=rng, **options)
+        model = build_model(screened, self.n_components, random_state=rng, **options)
         idata, convergence = run(model, counts, self.correction, self.n_jobs, rng, self.progressbar)
         self._set_posterior(screened, model.spec, idata, convergence)
         self._model: Any = model
         self._row_blocks, self.block_names_ = block_of_row, names
+        self._covariates = None
+        if covariates is not None:
+            self._covariates = covariate_table(covariates, len(screened.index)).to_numpy()
         return self
 
     def _set_posterior(
@@ -183,6 +204,10 @@ class BICA(ICAEstimator):
         self._unshrinking = turn @ scaling
         A, unmixing, noise = self._rows_posterior.point_estimate()
         self._set_solution(screened, A.T, unmixing, mean)
+        self.coefficients_ = np.zeros((len(self.mean_), 0))
+        if "coefficients" in posterior:
+            coefficients = posterior["coefficients"].to_numpy().mean(axis=(0, 1))
+            self.coefficients_ = (coefficients @ screened.expansion).T
         self.noise_variance_ = _noise_variances(screened, unmixing.T @ A, noise)
         power = (draws**2).mean(axis=(0, 1))
         shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
@@ -212,82 +237,126 @@ class BICA(ICAEstimator):
         return self.idata_["posterior"].to_dataset()
 
     @property
-    def _rows_posterior(self) -> NoisyPosterior | ExactPosterior:
-        """What the draws say about rows of data."""
-        posterior, spec = self.posterior_, self.spec_
-        if spec.exact is None:
-            return NoisyPosterior(spec, posterior, self._unshrinking, self.n_jobs or -1)
-        return ExactPosterior(spec, spec.exact, posterior, self._unshrinking)
+    def _rows_posterior(self) -> RowsPosterior:
+        return rows_posterior(self.spec_, self.posterior_, self.n_jobs, self._unshrinking)
 
     @property
     def _reader(self) -> TableReader:
-        return TableReader(self.data_, self.spec_, self._row_blocks, self.block_names_)
+        return TableReader(
+            self.data_, self.spec_, self._row_blocks, self.block_names_, self._covariates
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_model": None, "_checks": None} if "_model" in state else state
 
-    def _given(self, X: Any, blocks: Any) -> GivenRows:
-        return self._readings(X, blocks)[1][0]
+    def _given(self, X: Any, blocks: Any, covariates: Any) -> GivenRows:
+        return self._readings(X, blocks, covariates)[1][0]
 
     def _readings(
-        self, X: Any, blocks: Any, prob: float | None = None
+        self, X: Any, blocks: Any, covariates: Any, prob: float | None = None
     ) -> tuple[np.ndarray, list[GivenRows]]:
         table = self._new_table(X)  # which checks that there is a fit
         reduced = replace(table, values=self.data_.reduced(table.values))
-        values, readings = self._reader.read(reduced, blocks, prob)
+        values, readings = self._reader.read(reduced, blocks, covariates, prob)
         return values if self.data_.reduction is None else table.values, readings
 
     def fit_transform(self, X: Any, y: None = None, **options: Any) -> np.ndarray:
         """`fit`, with any of its keywords, then `transform` on the same rows."""
         return self.fit(X, **options).transform(X)
 
-    def transform(self, X: Any, *, blocks: Any = None) -> np.ndarray:
+    def transform(self, X: Any, *, blocks: Any = None, covariates: Any = None) -> np.ndarray:
         """Each row's posterior mean of the sources, (rows, sources). Cells may be missing.
 
-        After a fit with blocks, `blocks` gives each row's label, here and in the methods below. The
-        fitted table needs none. Other rows without labels get the density pooled over all blocks.
+        After a fit with blocks, `blocks` gives each row's label, here and in the methods below, and
+        after a fit with `covariates` those are needed too. The fitted table needs neither.
+        Other rows without labels get the density pooled over all blocks.
         """
-        return self._rows_posterior.source_mean(self._given(X, blocks))
+        return self._rows_posterior.source_mean(self._given(X, blocks, covariates))
 
-    def source_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
+    def source_interval(
+        self, X: Any, prob: float = 0.9, *, blocks: Any = None, covariates: Any = None
+    ) -> tuple[Any, Any]:
         """The lower and upper ends of each row's equal-tailed interval for the sources."""
-        readings = self._readings(X, blocks, prob)[1]
+        readings = self._readings(X, blocks, covariates, prob)[1]
         lower, upper = envelope([self._rows_posterior.source_interval(x, prob) for x in readings])
         if not isinstance(X, pd.DataFrame):
             return lower, upper
         names = self.get_feature_names_out()
         return pd.DataFrame(lower, X.index, names), pd.DataFrame(upper, X.index, names)
 
-    def score_samples(self, X: Any, *, blocks: Any = None) -> np.ndarray:
+    def source_draws(
+        self,
+        X: Any,
+        draws: int | None = None,
+        *,
+        blocks: Any = None,
+        covariates: Any = None,
+        random_state: Any = 0,
+    ) -> xr.DataArray:
+        """Joint draws of the rows' sources, as (chain, draw, row, source).
+
+        Each belongs to the draw of `idata_` that has the same coordinates. There are about `draws`
+        in all, by default as many as in `with_log_likelihood`.
+        """
+        check_count("draws", draws, also=[None])
+        rows = self._given(X, blocks, covariates)
+        posterior = self.posterior_.isel(draw=thinning(self.posterior_, len(rows.values), draws))
+        size = 8 * posterior["A"][..., 0].size * len(rows.values)
+        require_memory(
+            2 * size, "Drawing the sources", "Ask for fewer draws, or fewer rows at once."
+        )
+        rng = np.random.default_rng(random_state)
+        values = rows_posterior(self.spec_, posterior, self.n_jobs).source_draws(rows, rng)
+        coords = {name: posterior[name].to_numpy() for name in ("chain", "draw")}
+        coords |= {"row": np.arange(len(rows.values)), "source": np.arange(self.n_components_)}
+        return xr.DataArray(values, coords, [*coords], name="S")
+
+    def inverse_transform(self, X: Any, *, covariates: Any = None) -> Any:
+        """Mix sources, (rows, sources), into all the channels. The covariates' part is added only
+        if they are given."""
+        mixed = super().inverse_transform(X)
+        if covariates is None:
+            return mixed
+        return mixed + self._reader.covariates_for(len(mixed), covariates) @ self.coefficients_.T
+
+    def score_samples(self, X: Any, *, blocks: Any = None, covariates: Any = None) -> np.ndarray:
         """Each row's log posterior predictive density, with the sources integrated out.
 
         With lags it is the density given the rows before.
         """
-        return self._rows_posterior.log_predictive(self._given(X, blocks))
+        return self._rows_posterior.log_predictive(self._given(X, blocks, covariates))
 
-    def score(self, X: Any, y: None = None, *, blocks: Any = None) -> float:
+    def score(self, X: Any, y: None = None, *, blocks: Any = None, covariates: Any = None) -> float:
         """The mean of `score_samples`: on held-out rows, higher is better."""
-        return float(self.score_samples(X, blocks=blocks).mean())
+        return float(self.score_samples(X, blocks=blocks, covariates=covariates).mean())
 
-    def impute(self, X: Any, *, blocks: Any = None) -> Any:
+    def impute(self, X: Any, *, blocks: Any = None, covariates: Any = None) -> Any:
         """X with each missing cell filled by its posterior predictive mean."""
-        return self._imputed(X, blocks, 0.9)[0]
+        return self._imputed(X, blocks, covariates, 0.9)[0]
 
-    def impute_interval(self, X: Any, prob: float = 0.9, *, blocks: Any = None) -> tuple[Any, Any]:
+    def impute_interval(
+        self, X: Any, prob: float = 0.9, *, blocks: Any = None, covariates: Any = None
+    ) -> tuple[Any, Any]:
         """The lower and upper ends for each missing cell; both equal X at an observed one."""
-        _, lower, upper = self._imputed(X, blocks, prob)
+        _, lower, upper = self._imputed(X, blocks, covariates, prob)
         return lower, upper
 
-    def _imputed(self, X: Any, blocks: Any, prob: float) -> list[Any]:
-        given, readings = self._readings(X, blocks)
+    def _imputed(self, X: Any, blocks: Any, covariates: Any, prob: float) -> list[Any]:
+        given, readings = self._readings(X, blocks, covariates)
         bands = self._rows_posterior.impute(readings[0], prob)
         tables = self._expanded(bands)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]
 
     def remove(
-        self, X: Any, exclude: list[int], prob: float = 0.9, *, blocks: Any = None
+        self,
+        X: Any,
+        exclude: list[int],
+        prob: float = 0.9,
+        *,
+        blocks: Any = None,
+        covariates: Any = None,
     ) -> tuple[Any, Any, Any]:
         """X less the sources numbered in `exclude`, then the lower and upper credible band.
 
@@ -296,20 +365,25 @@ class BICA(ICAEstimator):
         an offset that the fit never saw, it may belong to the sources or not, and the band allows
         for both.
         """
-        values, readings = self._readings(X, blocks, prob)
+        values, readings = self._readings(X, blocks, covariates, prob)
         excluded = marked(exclude, self.n_components_)[:, None]
+        if not excluded.any():  # not even a clipped or stuck cell changes
+            same = [self._labelled_like(X, self._new_table(X).values.copy()) for _ in range(3)]
+            return same[0], same[1], same[2]
         kept, expansion = self.data_.channels, self.data_.expansion
 
         def band(rows: GivenRows, offset: Any = 0) -> np.ndarray:
             given, centred = values.copy(), rows._replace(values=rows.values - offset)
             if self.data_.reduction is None:
-                given[:, kept] = rows.values
+                given[:, kept] = np.where(np.isnan(rows.values), given[:, kept], rows.values)
             return given + self._rows_posterior.combined(
                 centred, lambda A: -(A * excluded) @ expansion, prob
             )
 
         bands = [band(rows) for rows in readings]
-        offset = clear_offset(readings[0].values - self.mean_[kept], self.components_ @ expansion.T)
+        level = levels(self.posterior_).mean(axis=(0, 1))
+        deviations = readings[0].values - level[0] - readings[0].design @ level[1:]
+        offset = clear_offset(deviations, self.components_ @ expansion.T)
         bands += [band(readings[0], offset)] if offset.any() else []
         cleaned, lower, upper = (self._labelled_like(X, x) for x in (bands[0][0], *envelope(bands)))
         return cleaned, lower, upper
@@ -329,18 +403,10 @@ class BICA(ICAEstimator):
         """`idata_` thinned to about that many draws, with each fitted row's log-likelihood under
         each of them: what `az.loo` and `az.compare` take. By default there are 1000, falling
         to 100 as the fitted rows times the sources rise from 50,000 to 500,000."""
-        check_is_fitted(self, "idata_")
-        cells = len(self.spec_.rows.block) * self.n_components_
-        draws = draws or int(np.clip(_MOST_LOG_LIKELIHOOD_WORK // cells, 100, 1000))
-        step = -(-self.posterior_.sizes["chain"] * self.posterior_.sizes["draw"] // draws)
-        thinned = self.idata_.isel(draw=slice(None, None, step), missing_dims="ignore")
+        kept = thinning(self.posterior_, len(self.spec_.rows.block), draws)
+        thinned = self.idata_.isel(draw=kept, missing_dims="ignore")
         posterior = thinned["posterior"].to_dataset()
-        values = replace(self._rows_posterior, posterior=posterior).log_likelihood(
-            self._reader.fitted_rows()
-        )
-        coords = {"chain": posterior["chain"], "draw": posterior["draw"]}
-        coords["row"] = self.spec_.rows.positions
-        thinned["log_likelihood"] = xr.Dataset({"X": ([*coords], values)}, coords)
+        thinned["log_likelihood"] = log_likelihood_group(self.spec_, posterior, self.n_jobs)
         return thinned
 
     def mixing_draws(self) -> xr.DataArray:
@@ -355,7 +421,7 @@ class BICA(ICAEstimator):
         """The unmixed data beside replicates from the posterior, and where they differ."""
         check_is_fitted(self, "idata_")
         if self._checks is None:  # the summary and several figures all use them
-            self._checks = self._rows_posterior.predictive_checks(self._reader.fitted_rows())
+            self._checks = self._rows_posterior.predictive_checks(fitted_rows(self.spec_))
         return self._checks
 
     def summary(self, prob: float = 0.9) -> Summary:
@@ -372,6 +438,8 @@ class BICA(ICAEstimator):
         parameters = self.get_params()
         if callable(self.prior):
             parameters["prior"] = _USER_PRIOR
+        if self.restrictions is not None:
+            parameters["restrictions"] = restriction_table(self.restrictions, self.channel_names_)
         if self.picks is not None:
             parameters["picks"] = self.channel_names_
         if not isinstance(self.random_state, Integral):
@@ -379,6 +447,8 @@ class BICA(ICAEstimator):
         settings = {"parameters": parameters, "hyperparameters": asdict(self.spec_.hyper)}
         settings["blocks"] = [str(name) for name in self.block_names_]
         table = self.data_.to_dataset().assign(row_block=("kept_row", self._row_blocks))
+        if self._covariates is not None:
+            table["row_covariates"] = ("any_row", "covariate"), self._covariates
         write_fit(path, self.idata_, table, settings)
 
 
@@ -404,4 +474,5 @@ def load(path: str | os.PathLike[str]) -> BICA:
     convergence = assess(groups["posterior"], diverging, spec, unsettled)
     fit._set_posterior(screened, spec, xr.DataTree.from_dict(groups), convergence)
     fit._row_blocks, fit.block_names_ = table["row_block"].to_numpy(), settings["blocks"]
+    fit._covariates = table["row_covariates"].to_numpy() if "row_covariates" in table else None
     return fit

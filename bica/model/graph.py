@@ -84,17 +84,25 @@ class ICAModel(pm.Model):
         """Become the model of another spec, with the same terms of the user's."""
         donor = pm.Model(model=None)
         vars(donor).update(vars(self))
-        vars(self).clear()
+        self.__dict__.clear()
         ICAModel.__init__(self, spec, donor)
 
+    def set_initval(self, rv_var: Any, initval: Any) -> None:
+        """As PyMC's, but an array need not have the precision that PyTensor is set to."""
+        if isinstance(initval, np.ndarray | float):
+            initval = np.asarray(initval, rv_var.dtype)
+        super().set_initval(rv_var, initval)
+
     def set_starts(self, **values: Any) -> None:
-        if self.mixing in values:
-            A = values[self.mixing] = just_inside(values[self.mixing], self.bounds)
-            values |= {name: A[at] for name, at in restricted_parts(self.spec.restrictions).items()}
         self.starts |= values
         for name, value in values.items():
             if self[name] in self.free_RVs:
-                self.set_initval(self[name], np.asarray(value, self[name].dtype))
+                self.set_initval(self[name], value)
+
+    def mixing_starts(self, A: np.ndarray) -> dict[str, np.ndarray]:
+        """A, within any bounds, and the free variables that a restricted one is made of."""
+        A, parts = just_inside(A, self.bounds), restricted_parts(self.spec.restrictions)
+        return {self.mixing: A} | {name: A[marks] for name, marks in parts.items()}
 
     def _add_prior(self, donor: Any) -> None:
         prior, own = mixing_prior(self.spec), callable(self.spec.prior)
@@ -141,9 +149,11 @@ class ICAModel(pm.Model):
         if spec.hyper.standardize:
             tie_knots(spec, raw_mixtures(spec, self.named_vars))
             mean = pilot.centre + raw.location @ pilot.mixing
-            self.set_starts(A=pilot.mixing * raw.spread[:, None], **{spec.average: mean})
+            self.set_starts(
+                **self.mixing_starts(pilot.mixing * raw.spread[:, None]), **{spec.average: mean}
+            )
         else:
-            self.set_starts(A_raw=pilot.mixing)
+            self.set_starts(**self.mixing_starts(pilot.mixing))
 
     def _add_rows_with_memory(self, constants: ExactConstants) -> None:
         spec, pilot, blocks = self.spec, self.spec.pilot, len(self.spec.rows.shares) > 1
@@ -155,4 +165,4 @@ class ICAModel(pm.Model):
         else:
             S = add_series(spec.order, law, pilot.sources(spec.rows.completed))
             observe(spec.rows, pilot.centre + self._trend() + S @ self["A"], self["sigma"])
-        self.set_starts(A=pilot.mixing, **{spec.average: pilot.centre})
+        self.set_starts(**self.mixing_starts(pilot.mixing), **{spec.average: pilot.centre})

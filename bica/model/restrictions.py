@@ -57,6 +57,11 @@ def restriction_bounds(table: np.ndarray, sources: int, data: Screened) -> np.nd
     entries = np.broadcast_to(table, (len(data.channel_names), sources))
     bounds = np.array([[_BOUNDS[entry] for entry in row] for row in entries], float).T
     kept = bounds[:, :, data.channels]
+    if data.reduction is not None:
+        raise ValueError(
+            "Restrictions need more rows than channels, since a wider table is fitted in its "
+            "principal components. Pick fewer channels, or average neighbouring ones."
+        )
     allowed = kept[0] < kept[1]
     if (empty := np.flatnonzero(~allowed.any(axis=1))).size:
         raise ValueError(

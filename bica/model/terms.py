@@ -30,10 +30,8 @@ def user_terms(model: Any) -> UserTerms | None:
     own = [v for v in model.free_RVs if v in added and (v.name != model.mixing or model.derived)]
     if discrete := [v.name for v in own if not v.dtype.startswith("float")]:
         raise ValueError(f"The tuned sampler cannot move the discrete {discrete}; use pm.sample.")
-    # A restricted A is a deterministic variable in the model, but the sampler draws it.
-    drawn = {v: v.type() for v in [*model.free_RVs, model[model.mixing]] if v not in own}
-    values = {v: x for v, x in drawn.items() if v in model.free_RVs or not model.derived}
-    values |= {v: model.rvs_to_values[v] for v in [*own, *model.observed_RVs]}
+    drawn = {v: v.type() for v in model.free_RVs if v not in own}
+    values = drawn | {v: model.rvs_to_values[v] for v in [*own, *model.observed_RVs]}
     transforms = {v: model.rvs_to_transforms[v] if v in own else None for v in values}
     given: dict[str, Any] = {"rvs_to_values": values, "rvs_to_transforms": transforms}
     mixing, *replaced = pm.logprob.utils.replace_rvs_by_values(

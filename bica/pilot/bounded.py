@@ -92,7 +92,7 @@ class BoundedPilot:
         """Tests each entry of the free pilot against its bounds, with the refits' errors."""
         A, bounded = self.free.mixing, np.isfinite(self.bounds).any(axis=0)
         error = np.sqrt((leak + 1 / self.rows) @ A**2 + self.error**2)
-        limit = norm.isf(LEVEL / 2 / max(bounded.sum(), 1))
+        limit = norm.isf(LEVEL / 2 / bounded.sum().clip(1))
         rejected = np.abs(self._excess(A)) > limit * error
         free, held = (
             x @ np.linalg.inv(np.linalg.cholesky(self.covariance)).T for x in (A, self.pilot.mixing)

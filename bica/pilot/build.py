@@ -10,6 +10,7 @@ import pymc as pm
 from bica import autoregression as ar
 from bica.arguments import check_choice
 from bica.covariates import covariate_table
+from bica.data.principal import source_count
 from bica.data.screened import Screened
 from bica.data.screening import screen
 from bica.densities.gaussianity import looks_gaussian
@@ -47,7 +48,7 @@ _DITHER_REASON = (
 
 def build_model(
     X: Any,
-    n_components: int | str | None = None,
+    n_components: Any = None,
     *,
     prior: Prior = "normal",
     restrictions: Any = None,
@@ -65,8 +66,9 @@ def build_model(
     ----------
     X : array or DataFrame of shape (rows, channels), or MNE Raw or Epochs
         NaN marks a missing cell.
-    n_components : int, None or "auto"
-        The number of sources: given, the data's rank, or chosen by the evidence.
+    n_components : int, float, None or "auto"
+        The number of sources: given, enough for a share of the variance such as 0.99, the data's
+        rank, or chosen by the evidence.
     prior : "normal", "lu" or callable
         The prior on A. A callable takes a name and the shape (sources, channels) and makes a PyMC
         distribution or deterministic variable with them, in the data's units, for sources of unit
@@ -101,6 +103,7 @@ def build_model(
     hyper = Hyperparameters(**hyperparameters)
     _check_settings(prior, hyper, restrictions, covariates)
     data = X if isinstance(X, Screened) else screen(X, n_components, allow_missing=True)
+    n_components = source_count(data, n_components)
     block = row_blocks(data, *((blocks, None) if np.ndim(blocks) == 0 else (None, blocks)))[0]
     if block.any() and not hyper.standardize:
         raise ValueError("Blocks need standardize=True, which makes A mean the same in each.")

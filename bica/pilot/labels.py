@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from scipy.optimize import minimize
 
 from bica.model.graph import ICAModel
-from bica.model.restrictions import just_inside
+from bica.model.mixing import restricted_parts
 from bica.model.spec import ModelSpec
 from bica.model.terms import UserTerms, user_terms
 from bica.pilot.constants import fixed_parts
@@ -39,19 +39,19 @@ def match_labels(model: ICAModel) -> None:
 
 
 def _by_source(model: ICAModel, name: str) -> bool:
-    return "source" in model.named_vars_to_dims.get(name, ())
+    parts = restricted_parts(model.spec.restrictions)
+    return name in parts or "source" in model.named_vars_to_dims.get(name, ())
 
 
 def _used_values(model: ICAModel, terms: UserTerms, order: Any, signs: Any) -> list[np.ndarray]:
-    values = []
-    for name, variable in terms.used.items():
-        value = model.starts.get(name, model.rvs_to_initial_values.get(model[name]))
+    """The starts of the variables that the terms use, in those labels."""
+    values = model.mixing_starts(model.starts[model.mixing][order] * signs[:, None])
+    for name in terms.used.keys() - values.keys():
+        values[name] = model.rvs_to_initial_values[model[name]]
         if _by_source(model, name):
-            value = np.take(value, order, model.named_vars_to_dims[name].index("source"))
-        if name == model.mixing:
-            value = just_inside(value * signs[:, None], model.bounds)
-        values.append(np.asarray(value, variable.dtype))
-    return values
+            axis = model.named_vars_to_dims[name].index("source")
+            values[name] = np.take(values[name], order, axis)
+    return [np.asarray(values[name], x.dtype) for name, x in terms.used.items()]
 
 
 def _compiled(terms: UserTerms, outputs: Any, *more: Any) -> Any:

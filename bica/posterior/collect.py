@@ -37,10 +37,11 @@ def draw_groups(
 
 
 def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
-    model = problem.model
-    observed = {
-        v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in model.observed_RVs
-    }
+    """The ties are left out of the observed data, where ArviZ would take them for measurements."""
+    model, values = problem.model, problem.spec.rows.values
+    added = [v for v in model.observed_RVs if v.name not in model.built_in]
+    observed = {"X": values[~missing] if (missing := np.isnan(values)).any() else values}
+    observed |= {v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in added}
     return {
         "observed_data": _labelled(model, observed),
         "constant_data": _labelled(model, stored_arrays(problem.spec)),

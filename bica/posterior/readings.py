@@ -46,9 +46,11 @@ class TableReader:
                 values = np.where(stuck, np.nan, values)
                 own = self._is_fitted(values)
         kept, rows = values[:, data.channels], np.arange(len(values))
-        design = self.design(
+        design = self.covariates_for(
             len(rows), self.covariates if own and covariates is None else covariates
         )
+        if regression := self.spec.rows.regression:
+            design = regression.design(design)
         kept[np.isnan(design).any(axis=1)], design = np.nan, np.nan_to_num(design)
         # Rows that were set aside, or are marked bad, stand alone.
         block, bad = self._block_numbers(len(rows), blocks), np.isin(rows, table.bad_rows)
@@ -65,7 +67,8 @@ class TableReader:
             readings += [unclipped(kept, design, self.spec, (1 + x * prob) / 2) for x in (-1, 1)]
         return values, [GivenRows(reading, block, runs, design) for reading in readings]
 
-    def design(self, rows: int, covariates: Any) -> np.ndarray:
+    def covariates_for(self, rows: int, covariates: Any) -> np.ndarray:
+        """Those given for that many rows, checked against the fit's."""
         regression = self.spec.rows.regression
         if regression is None and covariates is not None:
             raise ValueError("The fit has no covariates. Give them to `fit`, or leave them out.")
@@ -76,7 +79,7 @@ class TableReader:
                 f"The fit has the covariates {listed(regression.names)}, so new rows need theirs: "
                 "pass covariates=."
             )
-        return regression.design(covariate_table(covariates, rows, regression.names).to_numpy())
+        return covariate_table(covariates, rows, regression.names).to_numpy()
 
     def _is_fitted(self, values: np.ndarray) -> bool:
         data = self.data

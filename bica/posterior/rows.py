@@ -44,7 +44,7 @@ def thinning(posterior: xr.Dataset, rows: int, draws: int | None) -> slice:
 def log_likelihood_group(spec: ModelSpec, posterior: xr.Dataset, n_jobs: int | None) -> xr.Dataset:
     """Each fitted row's, with the sources integrated out."""
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": spec.rows.positions}
-    size = 8 * np.prod([len(x) for x in coords.values()])
+    size = 8 * posterior.sizes["chain"] * posterior.sizes["draw"] * len(spec.rows.block)
     require_memory(size, "The log-likelihood", "Use fewer draws, or BICA's with_log_likelihood.")
     values = rows_posterior(spec, posterior, n_jobs).log_likelihood(fitted_rows(spec))
     return xr.Dataset({"X": ([*coords], values)}, coords)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bica.covariates import Regression
 from bica.data.sensors import Gauges
 from bica.data.writers import atomic_path
 from bica.model.settings import Hyperparameters
@@ -34,6 +35,8 @@ STORED_DIMS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["raw_knots", "raw_bandwidth", "heights"], ("source", "knot")),
     **dict.fromkeys(["row_block", "row_stretch"], ("row",)),
     "observed": ("row", "channel"),
+    "covariates": ("row", "covariate"),
+    "restrictions": ("end", "source", "channel"),
 }
 
 
@@ -45,6 +48,11 @@ def stored_arrays(spec: ModelSpec) -> dict[str, Any]:
         arrays["noise_group"] = spec.noise_groups
     if spec.rows.gauges:
         arrays |= dict(zip(_GAUGES, spec.rows.gauges, strict=True))
+    if regression := spec.rows.regression:
+        arrays |= {f"regression_{name}": value for name, value in vars(regression).items()}
+        arrays["covariates"] = spec.rows.covariates
+    if spec.restrictions is not None:
+        arrays["restrictions"] = spec.restrictions
     if (missing := np.isnan(spec.rows.values)).any():
         arrays["observed"] = (~missing).astype("int8")
     return arrays | ({"row_block": spec.rows.block} if spec.rows.block.any() else {})
@@ -79,12 +87,18 @@ def read_spec(
     block = stored.get("row_block", np.zeros(len(values), int))
     gauges = Gauges(*(stored[name] for name in _GAUGES)) if _GAUGES[0] in stored else None
     channels = stored["channel"].tolist()
-    rows = FittedRows(values, np.asarray(positions), channels, block, gauges=gauges)
+    rows = FittedRows(
+        *(values, np.asarray(positions), channels, block),
+        gauges=gauges,
+        regression=part(Regression, "regression_") if "covariates" in stored else None,
+        covariates=stored.get("covariates"),
+    )
     spec = ModelSpec(
         *(rows, part(Pilot, "pilot_"), prior, hyper, part(MixtureConstants)),
         noise_groups=stored.get("noise_group"),
         exact=part(ExactConstants) if "to_white" in stored else None,
         findings=Findings(*(found[item.name] for item in fields(Findings))),
+        restrictions=stored.get("restrictions"),
     )
     return spec, found["unsettled"]
 

@@ -19,6 +19,7 @@ SETTINGS = {
     "square": dict(),
     "no lags, tall, gaps": dict(lags=0, channels=3, gaps=True),
     "tall, LU, gaps, blocks": dict(channels=4, prior="lu", gaps=True, blocks=INTERLEAVED),
+    "tall, gaps, covariates": dict(channels=3, gaps=True, covariates=np.sin(np.arange(90))),
     "long, many lags": dict(rows=2300, lags=5, channels=3),
     "noise, square, blocks": dict(noise="shared", blocks=INTERLEAVED, lags=1),
     "noise, tall, LU, gaps": dict(noise="channel", channels=4, prior="lu", gaps=True),

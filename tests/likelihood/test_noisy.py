@@ -20,6 +20,14 @@ SETTINGS = {
         {"prior": "lu", "noise": "channel"},
     ),
     "blocks": (dict(case="oblique"), {"blocks": 3, "noise": "shared", "mixing_mean": (0.2, 0)}),
+    "restricted, covariates": (
+        dict(case=["gamma4", "bimodal"], mixing=[[1, 0], [0.5, 1], [0.2, -1]], noise=0.4),
+        {
+            "restrictions": [["+", 0], [None, "+"], [None, None]],
+            "covariates": np.random.default_rng(0).normal(3, 2, (60, 2)),
+            "noise": "channel",
+        },
+    ),
     "thesis": (dict(case="thesis", noise=0.4), {"standardize": False, "noise_variance": (2, 1)}),
 }
 
@@ -48,6 +56,8 @@ def log_prior(chain):
 
 def exact_log_likelihood(chain, X, drawn):
     total = 0.0
+    if "coefficients" in drawn:
+        X = X - chain.problem.spec.rows.covariates @ drawn["coefficients"]
     for block in range(chain.problem.block.max() + 1):
         names = ("theta", "knots", "bandwidth")
         mixture = [
