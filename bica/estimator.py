@@ -155,8 +155,8 @@ class BICA(ICAEstimator):
     ) -> Self:
         """Sample the posterior for X, of shape (rows, channels). NaN marks a missing cell.
 
-        `blocks` gives one label for each row, such as its recording or trial. `covariates`, of shape
-        (rows, covariates), are regressors in the mean. `picks` replaces the estimator's own.
+        `blocks` gives one label for each row, such as its recording or trial. `covariates`, of
+        shape (rows, covariates), are regressors in the mean. `picks` replaces the estimator's own.
         """
         # Imported here, so that loading and using a saved fit does not wait for PyMC.
         from bica.inference import check_counts, run

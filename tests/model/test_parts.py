@@ -15,6 +15,7 @@ from bica.matrices import entry_point
 from bica.model import mixing
 from bica.model.lu import LULaw
 from bica.model.mixtures import block_mixtures, raw_mixtures
+from bica.model.restrictions import just_inside
 from bica.sampler.run import read_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -25,6 +26,8 @@ PARTS = {
     "the appendices' noise": NOISY | {"standardize": False, "noise_variance": (2, 1)},
     "noise by channel": NOISY | {"noise": "channel"},
     "blocks": NOISY | {"blocks": 3},
+    "covariates": NOISY | {"covariates": np.sin(np.arange(90))},
+    "restrictions": NOISY | {"restrictions": [["+", 0], [None, "-"], ["-", "+"]]},
     "memory": {},
     "memory and blocks": {"blocks": 2, "prior": "lu"},
 }
@@ -44,8 +47,9 @@ def assert_prior_is_the_models(model):
     """At a few points, in value and in slope. The weights' own prior is checked by calibration."""
     problem, rng = read_model(model), np.random.default_rng(0)
     split, logged = problem.priors.at.blocks, problem.priors.logged > 0
-    names = [name for name in problem.draw_index if name != "theta"]
-    terms = pm.logprob.conditional_logp({model[x]: model[x].type(x) for x in problem.draw_index})
+    free = [name for name in problem.draw_index if model[name] in model.free_RVs]
+    names = [name for name in free if name != "theta"]
+    terms = pm.logprob.conditional_logp({model[x]: model[x].type(x) for x in free})
     total = pt.add(*(term.sum() for value, term in terms.items() if value.name in names))
     total += pt.add(
         0,
@@ -64,12 +68,15 @@ def assert_prior_is_the_models(model):
     differences = []
     for _ in range(4):
         x = start * rng.uniform(0.5, 1.5, len(start)) + 0.05 * rng.random(len(start))
+        if model.bounds is not None:
+            x[: model.bounds[0].size] = just_inside(x[:6].reshape(2, 3), model.bounds).ravel()
         value, slopes, draw = ours(x)
         jacobian = x[split:][: len(logged)][logged].sum()
-        differences.append(value - jacobian - theirs(*problem.parameters(draw).values()))
+        differences.append(value - jacobian - theirs(*map(problem.parameters(draw).get, free)))
         steps = 1e-6 * np.eye(len(x))
         expected = [(ours(x + h)[0] - ours(x - h)[0]) / 2e-6 for h in steps]
-        np.testing.assert_allclose(slopes, expected, rtol=1e-5, atol=1e-5)
+        moving = np.array(expected) != 0 if model.bounds is not None else slice(None)
+        np.testing.assert_allclose(slopes[moving], np.array(expected)[moving], rtol=1e-5, atol=1e-5)
     assert np.ptp(differences) < 1e-6
 
 

@@ -40,6 +40,7 @@ def test_a_copy_has_its_own_variables_and_the_same_posterior():
     assert model["error"].get_value() == 0.01
 
 
+@pytest.mark.filterwarnings("ignore:The effect of Potentials")
 @pytest.mark.parametrize("noise", ["shared", "none"])
 def test_an_added_term_flips_and_reorders_the_sources(noise):
     with model_of(noise) as model:

@@ -31,7 +31,8 @@ class Broken:
 
 
 def study(**options):
-    settings = {"cases": ["I(c)", "II(c)"], "runs": 3, "rows": 400, "random_state": 0} | options
+    settings = {"cases": ["I(c)", "II(c)"], "runs": 3, "rows": 400, "random_state": 0}
+    settings |= {"bootstrap": 2} | options
     return compare(**settings).drop(columns="seconds")
 
 
@@ -149,3 +150,12 @@ def test_the_example_of_the_tables(monkeypatch, capsys, tmp_path):
 def test_the_leukaemia_example(real_data, monkeypatch, capsys, tmp_path):
     output = run_example("thesis_leukaemia.py", [str(real_data)], monkeypatch, capsys, tmp_path)
     assert "86.6%" in output
+
+
+def test_bootstrap_intervals_cover_and_narrow_with_the_rows():
+    case = {"pair": partial(simulate, ["laplace", "uniform"], mixing=[[1, 0.5], [0.2, 1]])}
+    short, long = (compare(["FastICA"], case, runs=15, rows=x, random_state=0) for x in (300, 1200))
+    both = pd.concat([short, long])
+    assert both["coverage"].mean() == pytest.approx(0.9, abs=4 * both["coverage"].sem())
+    assert short["width"].mean() / long["width"].mean() == pytest.approx(2, rel=0.25)
+    assert quantile_table(long)["coverage"].item() == long["coverage"].mean()
