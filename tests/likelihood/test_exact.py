@@ -6,7 +6,9 @@ import pytest
 from calibration_worlds import Setting
 from memory_cases import model_of
 
-from bica.sampler.run import new_chain, read_model
+from bica.likelihood.widening import widening_for
+from bica.model.spec import Inflation
+from bica.sampler.run import _widen_in_place, new_chain, read_model
 from bica.sampler.step import unconstrainer
 
 
@@ -100,3 +102,37 @@ def test_log_density_equals_the_models(chain):
         theirs[-1] += noise_terms(chain, drawn) if chain.noisy else 0
     assert np.ptp(ours) > 1
     assert np.ptp(np.subtract(ours, theirs)) < 0.005  # single precision
+
+
+def derived_prior(name, shape):
+    return pm.Deterministic(name, pm.Normal("z", shape=shape) * pm.LogNormal("spread", 0, 0.3))
+
+
+DIRECT = {
+    "signs": dict(restrictions=[["+", None], [None, None], [None, "+"]], noise="shared"),
+    "derived": dict(prior=derived_prior),
+}
+
+
+@pytest.mark.parametrize("name", DIRECT)
+def test_the_gradient_in_a_direct_position_matches_differences(name):
+    """With covariates, and a widened likelihood."""
+    model = model_of(channels=3, covariates=np.sin(np.arange(90)), **DIRECT[name])
+    chain = new_chain(problem := read_model(model), rng := np.random.default_rng(0), 0)
+    list(chain.warm_up(30))
+    draws, at = chain.sweep(20).draws, problem.priors.at
+    inflation = Inflation(np.full((2, 3), 2.0), np.full(3, 2.0), 1.0)
+    goal = widening_for(
+        draws[:, : at.sigma], draws[:, at.sigma : at.theta], problem.basis, inflation
+    )
+    _widen_in_place(chain, goal)
+    assert goal.excess.any()
+    np.testing.assert_allclose(parameters_at(chain, chain.position)["A"].ravel(), draws[-1, :6])
+    start, gradient = chain.position.copy(), chain.evaluate()[1]
+    for index in problem.index.values():
+        nudge, values = np.zeros_like(start), []
+        nudge[index] = 0.02 * chain.variances[index] ** 0.5 * rng.standard_normal(index.shape)
+        for sign in (1, -1):
+            chain.position = start + sign * nudge
+            values.append(chain.evaluate()[0])
+        assert (values[0] - values[1]) / 2 == pytest.approx(gradient @ nudge, rel=0.02, abs=2e-4)

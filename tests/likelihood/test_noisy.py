@@ -135,6 +135,9 @@ def test_gradient_matches_differences(name):
         nudge = np.zeros_like(start)
         nudge[index] = 1e-3 * rng.standard_normal(index.shape)
         nudge[index] *= np.minimum(3 * start[index], 1) if part in "rs" else 1
+        normals, lower, upper = chain.walls
+        held, first = normals[lower == upper], nudge[: normals.shape[1]]
+        first -= np.linalg.pinv(held) @ held @ first  # a zero stays zero
         values = []
         for sign in (1, -1):
             chain.position = start + sign * nudge
