@@ -79,6 +79,9 @@ def test_snippets_run(page, brief, request):
         "examples/thesis_bayes.py --runs 2 --jobs 1",
         "examples/foetal_ecg.py DATA/foetal_ecg.dat",
         "examples/blink_removal.py DATA/eeglab_data.set --quick",
+        "examples/structural_var.py DATA/svars_usa.csv",
+        "examples/sugar_spectra.py DATA/carbs_mixtures.csv",
+        "examples/source_regression.py",
         "models/sparse_prior.py",
     ],
 )
