@@ -89,7 +89,8 @@ def compare(
     """
     check_count("runs", runs)
     check_choice("scaling", scaling, SCALINGS)
-    check_count("bootstrap", bootstrap, 2, also=[0])
+    if bootstrap != 0:
+        check_count("bootstrap", bootstrap, 2)
     estimators = _labelled_estimators(default_methods() if methods is None else methods)
     draws = _labelled_cases(cases, rows=rows, noise=noise)
     entropy = np.random.SeedSequence(random_state).entropy
