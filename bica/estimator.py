@@ -201,7 +201,8 @@ class BICA(ICAEstimator):
         units, gaussian = channel_units(posterior), spec.findings.near_gaussian
         scaling = unshrinking(draws, units, ~self.identified_)
         turn = typical_turn(draws, scaling @ draws.mean(axis=(0, 1)), units, gaussian)
-        self._unshrinking = turn @ scaling
+        # Blending the rows of A would break any restrictions on them.
+        self._unshrinking = turn @ scaling if spec.restrictions is None else np.eye(len(turn))
         A, unmixing, noise = self._rows_posterior.point_estimate()
         self._set_solution(screened, A.T, unmixing, mean)
         self.coefficients_ = np.zeros((len(self.mean_), 0))

@@ -32,7 +32,7 @@ def impulse_responses(posterior, horizon):
 if __name__ == "__main__":
     series = pd.read_csv(sys.argv[1])[["x", "pi", "i"]]
     series.columns = ["output gap", "inflation", "interest rate"]
-    # Each shock is named after a variable that it raises at once. That fixes only its sign.
+    # Each shock is named after a variable that it raises at once. That fixes only its label.
     signs = np.where(np.eye(3), "+", None)
     fit = bica.BICA(restrictions=signs, lags=0, noise="none", random_state=0)
     fit.fit(series, covariates=lagged(series, 6))

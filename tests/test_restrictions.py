@@ -117,3 +117,23 @@ def test_the_correction_for_misfit_keeps_to_the_restrictions():
     wide, plain = (bica.BICA(correction=x, **options).fit(X).posterior_["A"] for x in (True, False))
     assert not wide[..., 1, 0].any() and wide[..., 0, 1].min() > 0
     assert wide[..., 0, 1].std() > 1.3 * plain[..., 0, 1].std()
+
+
+def test_signs_that_only_name_the_sources_fall_on_their_clear_loadings():
+    mixing = np.array([[1, 0.03], [0.03, 1]])
+    for order in ([0, 1], [1, 0]):
+        X = mixed(mixing=mixing[order], noise=0.05)
+        pilot = bica.build_model(X, restrictions=[["+", None], [None, "+"]], lags=0).spec.pilot
+        assert (pilot.mixing.diagonal() > 0.8).all()
+
+
+def test_gaussian_sources_are_spread_over_the_rotations_that_meet_their_signs():
+    """With channels at a correlation of 0.5, a positive mixing can turn through 30 degrees."""
+    normal = np.random.default_rng(0).standard_normal((2000, 2))
+    X = normal @ np.linalg.cholesky([[1, 0.5], [0.5, 1]]).T
+    fit = bica.BICA(restrictions="+", lags=0, noise="none", **SHORT).fit(X)
+    A = fit.posterior_["A"].to_numpy()
+    angles = np.degrees(np.arctan2(A[..., 1, :], A[..., 0, :])).min(axis=-1)
+    assert not fit.identified_.any() and A.min() >= 0 and fit.mixing_.min() > 0
+    np.testing.assert_array_equal(fit.posterior_["A_positive"], A.reshape(2, 200, 4))
+    assert angles.std() == pytest.approx(30 / 12**0.5, rel=0.2)

@@ -56,10 +56,18 @@ class BoundedPilot:
         slopes -= 4 * self.gains * (G**3 - G * fourths / sizes) / sizes**2
         return cost + self.gains @ (1 - fourths / sizes**2), slopes.ravel()
 
+    def _placing_costs(self, rows: np.ndarray) -> np.ndarray:
+        """(row, place). Of the places where a row meets the bounds, the best leaves it most room,
+        so that a sign which only names a source does not fall on a loading near zero."""
+        lower, upper = self.bounds
+        room = (np.minimum(rows - lower, upper - rows) / self.free.scale).clip(0, 1)
+        excess = self._excess(rows) / self.error
+        return (0.5 * excess**2 - np.log(room + self.rows**-0.5)).sum(axis=2)
+
     def _search(self) -> np.ndarray:
-        m, rows = len(self.gains), self.free.mixing[:, None]
+        m = len(self.gains)
         costs = np.array(
-            [((self._excess(x * rows) / self.error) ** 2).sum(axis=2) for x in (1, -1)]
+            [self._placing_costs(sign * self.free.mixing[:, None]) for sign in (1, -1)]
         )
         places, order = linear_sum_assignment(costs.min(axis=0).T - 1e-9 * np.eye(m))
         starts = [np.eye(m)[order] * (1 - 2 * costs.argmin(axis=0)[order, places, None])]

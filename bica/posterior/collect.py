@@ -7,6 +7,7 @@ import pymc as pm
 import xarray as xr
 
 from bica.likelihood.problem import Problem
+from bica.model.mixing import restricted_parts
 from bica.model.mixtures import derived_variables
 from bica.model.terms import LATENT
 from bica.posterior.labels import BY_SOURCE, align, rotate_gaussian
@@ -52,11 +53,16 @@ def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
     """Align the draws, and spread any near-Gaussian sources over their subspace."""
     findings, pilot = problem.spec.findings, problem.pilot
     noise = pilot.sigma if "sigma" in values else pilot.scale
-    # A user's term that can tell the sources apart fixes their labels.
-    if exchangeable := not problem.direct and BY_SOURCE.isdisjoint(problem.added.used):
+    # Restrictions fix the sources' labels, and so does a user's term that can tell them apart.
+    parts = restricted_parts(bounds := problem.spec.restrictions)
+    symmetric = not problem.model.derived and (BY_SOURCE | parts.keys()).isdisjoint(
+        problem.added.used
+    )
+    if symmetric and bounds is None:
         align(values, pilot.mixing, noise)
-    if exchangeable and problem.spec.hyper.standardize and findings.near_gaussian:
-        rotate_gaussian(values, findings.near_gaussian, noise)
+    if symmetric and problem.spec.hyper.standardize and findings.near_gaussian:
+        rotate_gaussian(values["A"], findings.near_gaussian, noise, bounds)
+        values |= {name: values["A"][..., parts[name]] for name in parts.keys() & values.keys()}
     return _labelled(problem.model, values, values["A"].shape[:2])
 
 

@@ -6,6 +6,7 @@ import xarray as xr
 from bica.identify import matching_order
 
 _MOST_TURNS = 2000  # draws, among which a typical one is sought
+_MOST_ROTATIONS = 100  # tried for a draw, which stays as it is if all leave the bounds
 _MIXTURE = {"theta", "knots", "bandwidth"}
 BY_SOURCE = {"A", "A_raw", "smoothing", "filter", "innovation_scale", *_MIXTURE}
 BY_SOURCE |= {f"block_{name}" for name in ("tilt", "log_scale", "variance", *_MIXTURE)}
@@ -38,18 +39,33 @@ def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndar
             view[:] = values
 
 
-def rotate_gaussian(draws: dict[str, np.ndarray], sources: list[int], noise_sd: np.ndarray) -> None:
+def rotate_gaussian(
+    A: np.ndarray, sources: list[int], noise_sd: np.ndarray, bounds: np.ndarray | None
+) -> None:
     """Turn each draw of a near-Gaussian subspace by a random rotation, in place.
 
     Flexible densities find some chance shape even in Gaussian noise, and all chains settle on it.
-    If the sources are Gaussian, though, every rotation is as good as that one.
+    If the sources are Gaussian, though, every rotation that keeps within any bounds is as good as
+    that one. Only A is relabelled: each near-Gaussian density stays with its source.
     """
-    A = draws["A"]
-    reference = A.mean(axis=(0, 1))
-    noise = np.random.default_rng(0).standard_normal((*A.shape[:2], len(sources), len(sources)))
-    A[:, :, sources] = np.linalg.qr(noise).Q @ A[:, :, sources]
-    # Only A is relabelled: each near-Gaussian density stays with its source.
-    align({"A": A}, reference, noise_sd)
+    rng, reference, waiting = (
+        np.random.default_rng(0),
+        A.mean(axis=(0, 1)),
+        np.ones(A.shape[:2], bool),
+    )
+
+    def allowed(draws: np.ndarray) -> np.ndarray:
+        lower, upper = (-np.inf, np.inf) if bounds is None else bounds
+        return ((lower <= draws) & (draws <= upper)).all(axis=(-1, -2))
+
+    for _ in range(_MOST_ROTATIONS):
+        turned = A[waiting]
+        noise = rng.standard_normal((len(turned), len(sources), len(sources)))
+        turned[:, sources] = np.matmul(*np.linalg.svd(noise)[::2]) @ turned[:, sources]
+        chains, draws = (at[allowed(turned)] for at in np.nonzero(waiting))
+        A[chains, draws], waiting[chains, draws] = turned[allowed(turned)], False
+    align({"A": (relabelled := A.copy())}, reference, noise_sd)
+    A[allowed(relabelled)] = relabelled[allowed(relabelled)]
 
 
 def channel_units(posterior: xr.Dataset) -> np.ndarray:

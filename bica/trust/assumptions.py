@@ -1,12 +1,14 @@
 """The assumptions that are checked, and what it means for a source when one fails."""
 
+import math
 from typing import NamedTuple
 
 import pandas as pd
 
 from bica.data.wording import listed
 
-_SAME_SOURCE = 25.8  # degrees between estimates that correlate at 0.9
+SAME_SOURCE = 0.9  # the least correlation between two estimates of one source
+_SAME_DEGREES = math.degrees(math.acos(SAME_SOURCE))
 
 
 class Assumption(NamedTuple):
@@ -51,14 +53,14 @@ ASSUMPTIONS = {
         "changing mixing",
         "The mixing changes during the record",
         "Fit its parts separately.",
-        tolerated=_SAME_SOURCE,
+        tolerated=_SAME_DEGREES,
     ),
     "independence": Assumption(
         "dependent",
         "Some sources are not independent",
         "Use their group as a whole. A shared volatility, an echo, or more sources than channels "
         "can cause this.",
-        tolerated=_SAME_SOURCE,
+        tolerated=_SAME_DEGREES,
     ),
 }
 

@@ -15,9 +15,9 @@ from scipy import stats
 
 from bica.model.spec import ModelSpec
 from bica.posterior.labels import channel_units, gains, unshrinking
-from bica.trust.assumptions import ASSUMPTIONS
+from bica.trust.assumptions import ASSUMPTIONS, SAME_SOURCE
 
-_RECURS = 1 - 0.9**2  # the leak of an estimate that correlates with the source at 0.9
+_RECURS = 1 - SAME_SOURCE**2  # the most leak that a source may have and still recur
 # Of a new record's leak over the refits' mean. There are four splits, and a source seldom has more
 # than a few partners. docs/benchmarks.md checks it on EEG.
 _NEW_LEAK = stats.f(4, 4)
@@ -35,15 +35,74 @@ class Verdicts(NamedTuple):
     strained: np.ndarray  # marks the sources that some departure moves beyond their intervals
 
 
+class _Strains(NamedTuple):
+    by_verdict: dict[str, np.ndarray]  # each (source, source)
+    scatter: np.ndarray  # the leak of the refits or of the draws, whichever is more
+
+    def outwards(self, group: np.ndarray) -> np.ndarray:
+        """(cause, source, source): each source's strains towards what lies outside its group.
+        The last cause is scatter: the group's mean, put on each source's chief partner."""
+        outside = (group[:, None] != group) | np.eye(len(group), dtype=bool)
+        chief = np.eye(len(group))[(self.scatter * outside).argmax(axis=1)]
+        chief *= _group_leak(self.scatter, group)[:, None] / _MOST_SCATTER
+        return np.array([*self.by_verdict.values(), chief]) * outside
+
+    def groups(self, doubted: np.ndarray) -> np.ndarray:
+        """Sources that cannot stand alone join those to which they are most strongly drawn."""
+        group, others = np.arange(len(doubted)), 1 - np.eye(len(doubted))
+        while (joining := self.outwards(group).max(axis=0) * doubted * others).max() > 1:
+            first, second = np.unravel_index(joining.argmax(), joining.shape)
+            group[group == group[second]] = group[first]
+        return pd.factorize(group)[0]
+
+    def group_table(self, group: np.ndarray) -> pd.DataFrame:
+        members = pd.DataFrame(
+            {
+                "sources": range(len(group)),
+                "identified": self.outwards(group).max(axis=(0, 2)) <= 1,
+                "recurrence": _recurrence(_group_leak(self.scatter, group)),
+            }
+        )[np.bincount(group)[group] > 1].groupby(pd.Series(group, name="group"))
+        return members.agg({"sources": list, "identified": "all", "recurrence": "min"})
+
+
 def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> Verdicts:
     """`unsettled` lists the sources whose chains were given up on."""
     findings, (drawn, angle) = spec.findings, _posterior_leak(posterior)
     m, refitted = len(angle), 0 * drawn if findings.scatter is None else findings.scatter
     scatter = np.where((drawn.sum(axis=1) > refitted.sum(axis=1))[:, None], drawn, refitted)
     interval = np.maximum(angle, stats.norm.ppf(0.95) * _degrees(refitted.sum(axis=1)))
+    by_verdict, assumptions, shift = _departures(spec, interval)
+    strains = _Strains(by_verdict, scatter)
+
+    alone = strains.outwards(np.arange(m))
+    failing = alone.max(axis=2) > 1
+    causes, doubted = np.array([*by_verdict, "unstable"], object), failing.any(axis=0)
+    verdict = np.where(doubted, causes[failing.argmax(axis=0)], "identified")
+    verdict[np.isin(range(m), unsettled) & ~doubted] = "slow to converge"
+    group = strains.groups(doubted)
+    partners = ((group[:, None] == group) | (alone.max(axis=0) > 1)) & ~np.eye(m, dtype=bool)
+    sources = {
+        "verdict": verdict,
+        "group": group,
+        "confounded_with": [np.flatnonzero(row).tolist() for row in partners],
+        "angle": (angle + shift).clip(max=90),
+        "recurrence": _recurrence(scatter.sum(axis=1)),
+    }
+    table = pd.DataFrame(sources, pd.RangeIndex(m, name="source"))
+    strained = shift > np.maximum(interval, _HARMLESS)
+    return Verdicts(table, strains.group_table(group), assumptions, strained)
+
+
+def _departures(
+    spec: ModelSpec, interval: np.ndarray
+) -> tuple[dict[str, np.ndarray], pd.DataFrame, np.ndarray]:
+    """The strains by verdict, the table of assumptions, and the most degrees that any departure
+    moves each source. `interval` is each source's own error, in degrees."""
+    findings, m = spec.findings, len(interval)
     gaussian = np.isin(range(m), findings.near_gaussian)
     strains = {"near-Gaussian": 1e6 * np.outer(gaussian, gaussian) * (1 - np.eye(m))}
-    assumptions, shift = {}, np.zeros(m)
+    rows, shift = {}, np.zeros(m)
     for name in filter(findings.departures.__contains__, ASSUMPTIONS):
         leak, channels = findings.departures[name]
         assumption, size = ASSUMPTIONS[name], _degrees(leak.max(axis=1))
@@ -52,58 +111,12 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
         moved = np.flatnonzero((strain.max(axis=1) > 1) & ~gaussian).tolist()
         named = [spec.rows.channels[at] for at in channels] * bool(moved)
         strains[assumption.verdict], shift = strain, np.maximum(shift, size)
-        assumptions[name] = size.max(), bool(moved), moved, named
-
-    def pulls(group: np.ndarray) -> np.ndarray:
-        """(cause, source, source): each source's strains towards what lies outside its group.
-        Scatter is the group's mean, over all partners, and is put on each source's chief one."""
-        outside = (group[:, None] != group) | np.eye(m, dtype=bool)
-        chief = (
-            np.eye(m)[(scatter * outside).argmax(axis=1)]
-            * _group_leak(scatter, group)[:, None]
-            / _MOST_SCATTER
-        )
-        return np.array([*strains.values(), chief]) * outside
-
-    alone = pulls(group := np.arange(m))
-    failing = alone.max(axis=2) > 1
-    cause, doubted = failing.argmax(axis=0), failing.any(axis=0)
-    verdict = np.where(doubted, np.array([*strains, "unstable"])[cause], "identified").astype(
-        object
+        rows[name] = size.max(), bool(moved), moved, named
+    index, columns = (
+        pd.Index([*rows], name="assumption"),
+        ["degrees", "matters", "sources", "channels"],
     )
-    verdict[np.isin(range(m), unsettled) & ~doubted] = "slow to converge"
-    # Sources that cannot stand alone join those to which they are most strongly drawn.
-    while (joining := pulls(group).max(axis=0) * doubted * (1 - np.eye(m))).max() > 1:
-        first, second = np.unravel_index(joining.argmax(), joining.shape)
-        group[group == group[second]] = group[first]
-    group = pd.factorize(group)[0]
-
-    together = (group[:, None] == group) & ~np.eye(m, dtype=bool)
-    partners = together | (alone.max(axis=0) > 1) & ~np.eye(m, dtype=bool)
-    sources = {
-        "verdict": verdict,
-        "group": group,
-        "confounded_with": [np.flatnonzero(row).tolist() for row in partners],
-        "angle": (angle + shift).clip(max=90),
-        "recurrence": _recurrence(scatter.sum(axis=1)),
-    }
-    members = pd.DataFrame(
-        {
-            "sources": range(m),
-            "identified": pulls(group).max(axis=(0, 2)) <= 1,
-            "recurrence": _recurrence(_group_leak(scatter, group)),
-        }
-    )[together.any(axis=1)].groupby(pd.Series(group, name="group"))
-    return Verdicts(
-        pd.DataFrame(sources, pd.RangeIndex(m, name="source")),
-        members.agg({"sources": list, "identified": "all", "recurrence": "min"}),
-        pd.DataFrame(
-            assumptions.values(),
-            pd.Index(list(assumptions), name="assumption"),
-            ["degrees", "matters", "sources", "channels"],
-        ).astype({"matters": bool}),
-        shift > np.maximum(interval, _HARMLESS),
-    )
+    return strains, pd.DataFrame(rows.values(), index, columns).astype({"matters": bool}), shift
 
 
 def _posterior_leak(posterior: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
