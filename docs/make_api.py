@@ -7,6 +7,7 @@ from annotationlib import Format
 from pathlib import Path
 
 import bica
+from bica.row_methods import RowMethods
 
 OTHERS = [
     "base.ICAEstimator",
@@ -67,7 +68,8 @@ def page():
         module, _, attribute = f"bica.{name}".rpartition(".")
         thing = getattr(pkgutil.resolve_name(module), attribute)
         parts.append(described(f"bica.{name}", thing, 2) + "\n")
-        for key, method in vars(thing).items() if inspect.isclass(thing) else ():
+        methods = vars(thing) | (vars(RowMethods) if thing is bica.BICA else {})
+        for key, method in methods.items() if inspect.isclass(thing) else ():
             own = inspect.isfunction(method) and method.__module__.startswith("bica")
             if own and method.__doc__ and not key.startswith("_"):
                 parts.append(described(f"{attribute}.{key}", method, 3) + "\n")

@@ -44,7 +44,7 @@ LAYERS = [
     {"sampler"},
     {"posterior"},
     {"trust"},
-    {"inference", "summary"},
+    {"inference", "summary", "row_methods"},
     {"estimator"},
     {"cli", "report", "plots", "mne_export", "studies", "__main__", "__init__"},
 ]
