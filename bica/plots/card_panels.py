@@ -204,12 +204,14 @@ def _activity(profiles: Profiles, axis: Axes, card: Card) -> None:
 
 
 def _close_up(profiles: Profiles, axis: Axes, card: Card) -> None:
-    """The seconds round a moment that is more active than 95% of the record, and so is typical of
-    the source's events, where the greatest might be a stray spike."""
+    """The seconds round a typical one of the source's events: the moment of median power, when
+    each counts by its power squared, so that rare events outweigh the quiet between them."""
     series, rate = profiles.activity(card.sources), profiles.rate[0]
     length = round(_CLOSE_SECONDS * rate)
     power = uniform_filter1d(np.nan_to_num(series) ** 2, max(1, length // 3))
-    centre = np.argsort(power)[int(0.95 * len(power))]
+    order = np.argsort(power)
+    held = np.cumsum(power[order] ** 2)
+    centre = order[np.searchsorted(held, held[-1] / 2)]
     start = int(np.clip(centre - length // 2, 0, len(series) - length))
     first = start / rate if profiles.index.nlevels == 1 else 0
     x = first + np.arange(length) / rate

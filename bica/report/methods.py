@@ -3,6 +3,8 @@
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from bica.data.recordings import is_referenced
 from bica.data.wording import counted
 from bica.plots.panels import require_bayesian
@@ -78,6 +80,8 @@ def _model(fit: Any) -> str:
 def _sampling(fit: Any) -> str:
     posterior, found = fit.posterior_, fit.convergence_
     divergences = int(fit.idata_["sample_stats"]["diverging"].sum())
+    # Rounded away from the goals, as in the summary.
+    rhat, ess = np.ceil(1000 * found.worst_rhat) / 1000, np.floor(found.least_ess)
     judged = "the mixing weights" + " of the identified sources" * bool(fit.identified_.any())
     judged += " and the noise" * (fit.noise_ != "none")
     widened = " The likelihood was widened to allow for dependence that the model leaves."
@@ -86,8 +90,8 @@ def _sampling(fit: Any) -> str:
         f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws after "
         f"{posterior.attrs['tuning_steps']:,} of warm-up."
         f"{widened * bool(posterior.attrs['corrected'])} Over {judged}, the largest R-hat was "
-        f"{found.worst_rhat:.3f} and the smallest bulk effective sample size "
-        f"{found.least_ess:,.0f}, with {counted(range(divergences), 'divergent transition')}. "
+        f"{rhat:.3f} and the smallest bulk effective sample size "
+        f"{ess:,.0f}, with {counted(range(divergences), 'divergent transition')}. "
         f"The fit {'met' if fit.converged_ else 'did not meet'} the criteria for convergence "
         f"(R-hat at most {found.goals[0]}, effective sample size at least {found.goals[1]}, "
         "at most 1% divergent, and some source or group identified)."
