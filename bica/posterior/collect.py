@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bica.likelihood.added import LATENT
 from bica.likelihood.problem import Problem
 from bica.model.mixtures import derived_variables
+from bica.model.terms import LATENT
 from bica.posterior.labels import BY_SOURCE, align, rotate_gaussian
 from bica.posterior.storage import STORED_DIMS, stored_arrays
 from bica.sampler.hmc import STATISTICS
@@ -37,10 +37,11 @@ def draw_groups(
 
 
 def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
-    model = problem.model
-    observed = {
-        v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in model.observed_RVs
-    }
+    """The ties are left out of the observed data, where ArviZ would take them for measurements."""
+    model, values = problem.model, problem.spec.rows.values
+    added = [v for v in model.observed_RVs if v.name not in model.built_in]
+    observed = {"X": values[~missing] if (missing := np.isnan(values)).any() else values}
+    observed |= {v.name: model.rvs_to_values[v].eval(mode="FAST_COMPILE") for v in added}
     return {
         "observed_data": _labelled(model, observed),
         "constant_data": _labelled(model, stored_arrays(problem.spec)),
@@ -52,7 +53,7 @@ def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
     findings, pilot = problem.spec.findings, problem.pilot
     noise = pilot.sigma if "sigma" in values else pilot.scale
     # A user's term that can tell the sources apart fixes their labels.
-    if exchangeable := BY_SOURCE.isdisjoint(problem.added.used):
+    if exchangeable := not problem.direct and BY_SOURCE.isdisjoint(problem.added.used):
         align(values, pilot.mixing, noise)
     if exchangeable and problem.spec.hyper.standardize and findings.near_gaussian:
         rotate_gaussian(values, findings.near_gaussian, noise)
