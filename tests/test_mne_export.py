@@ -154,7 +154,6 @@ def assert_same_classes(raw, fit):
             for ica in (bica.to_mne(fit), mnes_own(raw, fit.components_))
         )
     np.testing.assert_allclose(ours, theirs, atol=1e-3)  # its network is in single precision
-    return ours
 
 
 def test_iclabel_classifies_the_export_as_it_does_mnes_own_ica():
@@ -185,9 +184,10 @@ def test_the_wrong_info_is_refused():
 
 def test_the_blink_leaves_the_eeglab_recording(real_data):
     raw = mne.io.read_raw_eeglab(real_data / "eeglab_data.set", preload=True).filter(1, None)
-    ica = bica.to_mne(bica.MICA(restarts=0, random_state=0).fit(raw), raw.info)
+    ica = bica.to_mne(fit := bica.MICA(restarts=0, random_state=0).fit(raw))
     blink = np.abs(ica.score_sources(raw, target="FPz", l_freq=1, h_freq=10)).argmax()
     before, after = (each.get_data("FPz") for each in (raw, ica.apply(raw.copy(), exclude=[blink])))
     during = before > 150e-6
+    assert_same_classes(raw, fit)
     assert abs(after[during].mean()) < 0.1 * before[during].mean()
     assert_close(ica.apply(raw.copy()).get_data(), raw.get_data())

@@ -20,7 +20,7 @@ from bica.plots.panels import (
     source_grid,
     starts_row,
 )
-from bica.plots.series import channel_values
+from bica.plots.series import channel_values, own_covariates
 from bica.posterior.blocks import block_posterior
 
 _MOST_NAMES = 40  # that fit beside a panel
@@ -139,13 +139,17 @@ def _unmixed(fit: Any, X: Any) -> np.ndarray:
     (values, index), kept = channel_values(fit, X, slice(None)), fit.kept_channels_
     if getattr(fit, "lags_", 0):
         return fit.predictive_checks().observed if X is None else _innovations(fit, values, index)
+    if (covariates := own_covariates(fit, X)) is not None:
+        values = values - covariates @ fit.coefficients_.T
     gaps = np.isnan(values[:, kept])
     usable = ~gaps.all(axis=1) if is_bayesian(fit) else ~gaps.any(axis=1)
     if not usable.any():
         raise ValueError("Every row has missing cells, so there is nothing to draw.")
     values = values[usable]
     if gaps[usable].any():
-        values = fit.impute(np.random.default_rng(0).permutation(values)[:_MOST_IMPUTED_ROWS])
+        values = np.random.default_rng(0).permutation(values)[:_MOST_IMPUTED_ROWS]
+        zeros = None if covariates is None else 0 * covariates[: len(values)]
+        values = fit.impute(values, covariates=zeros)
     return (values - fit.mean_)[:, kept] @ fit.components_[:, kept].T
 
 

@@ -16,7 +16,7 @@ from bica.autoregression import stretches
 from bica.data.rank import spread_sample
 from bica.data.tables import epoch_numbers
 from bica.plots.panels import is_bayesian, literal
-from bica.plots.series import channel_values
+from bica.plots.series import channel_values, own_covariates
 
 _DRAWS = 100  # they give an sd to 7%
 _SEGMENT_SECONDS = 2  # for a resolution of half a hertz, which parts the rhythms of EEG
@@ -67,8 +67,12 @@ class Profiles:
         kept = fit.kept_channels_
         unmixed = (values[:, kept] - fit.mean_[kept]) @ fit.components_[:, kept].T
         gaps = np.isnan(values[:, kept])
-        if is_bayesian(fit) and (partial := gaps.any(axis=1) & ~gaps.all(axis=1)).any():
-            unmixed[partial] = np.asarray(fit.transform(values))[partial]
+        # The linear unmixing is quick, but knows nothing of missing cells or of covariates.
+        if is_bayesian(fit):
+            needed = (gaps.any(axis=1) | bool(fit.coefficients_.size)) & ~gaps.all(axis=1)
+            if needed.any():
+                found = fit.transform(values, covariates=own_covariates(fit, self._X))
+                unmixed[needed] = np.asarray(found)[needed]
         return unmixed, index
 
     @property

@@ -49,6 +49,8 @@ def sources(
     numbers = chosen(fit, which)
     values, index = channel_values(fit, X, rows)
     labels = {} if blocks is None else {"blocks": np.asarray(blocks)[rows]}
+    if (covariates := own_covariates(fit, X)) is not None:
+        labels["covariates"] = covariates[rows]
     tables = [fit.transform(values, **labels)]
     if prob is not None and is_bayesian(fit):
         tables += fit.source_interval(values, prob, **labels)
@@ -91,6 +93,12 @@ def channel_values(fit: Any, X: Any, rows: slice) -> tuple[np.ndarray, pd.Index]
     if not len(values):
         raise ValueError(f"rows={rows} selects no rows. It takes positions, not labels.")
     return values, index
+
+
+def own_covariates(fit: Any, X: Any) -> np.ndarray | None:
+    """Those of the fitted table, if that is what is drawn. A row that lacks one has no data."""
+    covariates = getattr(fit, "_covariates", None)
+    return None if X is not None or covariates is None else np.nan_to_num(covariates)
 
 
 def set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:

@@ -49,7 +49,7 @@ def _count(fit: Any) -> str:
     asked = fit.n_components
     if fit.evidence_:
         why = "was chosen by its approximate marginal likelihood"
-    elif isinstance(asked, Integral):
+    elif isinstance(asked, Integral) or np.ndim(fit.restrictions) == 2:
         why = "was fixed in advance"
     elif asked not in (None, "auto"):
         why = f"was that of the principal components holding {100 * asked:g}% of the variance"
@@ -71,9 +71,13 @@ def _model(fit: Any) -> str:
         source += f", whose scale and weights varied between {len(fit.block_names_)} blocks"
     named = {"normal": "a hierarchical normal prior", "lu": "a prior on its LU factors"}
     prior = named.get(fit.spec_.prior, "a prior of our own")
+    if fit.restrictions is not None:
+        prior += ", with restrictions on some signs or zeros"
+    covariates = fit.coefficients_.T
+    regressed = f" The channels' means were linear in {counted(covariates, 'covariate')}."
     return (
         f"Each source was modelled as {source}, and the mixing matrix had {prior}. "
-        f"{_NOISE[fit.noise_]}"
+        f"{_NOISE[fit.noise_]}{regressed * bool(len(covariates))}"
     )
 
 

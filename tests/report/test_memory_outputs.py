@@ -27,7 +27,8 @@ def test_the_report_describes_the_model_that_was_fitted(case, tmp_path):
     fit = fitted(case)[1]
     write_report(fit, "fit.html")
     page = (tmp_path / "fit.html").read_text()
-    assert page.count("<img") == 6 + (fit.n_components_ > 1)
+    assert page.count("<img alt") == 6 + (fit.n_components_ > 1)
+    assert page.count("The spectrum of source") == fit.n_components_
     assert "innovations" in page and "memory of" in page
     assert ("dashed curve" in page) == ("The noise sd, with" in page) == (fit.noise_ != "none")
 
