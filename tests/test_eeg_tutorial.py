@@ -16,7 +16,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "eeg-tutorial.md"
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_tutorial_removes_the_blinks(real_data, tmp_path, monkeypatch):
-    raw = mne.io.read_raw_eeglab(real_data / "eeglab_data.set", preload=True).crop(0, 45)
+    raw = mne.io.read_raw_eeglab(real_data / "eeglab_data.set", preload=True).crop(155, 190)
     raw.pick(["FPz", "EOG1", "EOG2", "F3", "F4", "T7", "Cz", "T8", "Pz", "Oz"])
     monkeypatch.setattr(mne.io, "read_raw_eeglab", lambda path, preload: raw)
     monkeypatch.setitem(vars(bica), "BICA", partial(bica.BICA, draws=10, tune=10, chains=2))
@@ -28,5 +28,5 @@ def test_the_tutorial_removes_the_blinks(real_data, tmp_path, monkeypatch):
     plt.close("all")
     worst = names["worst"]
     peak = names["before"][worst].argmax()
-    assert abs(names["after"][worst, peak]) < names["before"][worst, peak] / 4
+    assert names["before"][worst, peak] > 150 and abs(names["after"][worst, peak]) < 50  # µV
     assert len(mne.read_epochs("cleaned-epo.fif")) == len(names["epochs"])
