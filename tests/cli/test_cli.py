@@ -257,6 +257,8 @@ def test_clean_removes_by_class_only_what_is_trusted(monkeypatch, capsys):
     np.testing.assert_allclose(cleaned, fit.remove(raw, [blink])[0].get_data(), atol=1e-10)
     wrong = ["clean", "fit.nc", "a_raw.fif", "--out", "c.fif", "--remove", "3"]
     assert "numbered from 0 to 2" in refusal(capsys, *wrong)
+    fit.info_ = raw.del_proj().set_eeg_reference(verbose="error").info
+    assert "--average-reference" in refusal(capsys, *wrong[:-1], "0")
 
 
 def test_clean_writes_a_table_as_csv():
