@@ -112,7 +112,8 @@ class Screened:
     @property
     def referenced(self) -> bool:
         """Whether the channels sum to a constant, as they do after an average reference."""
-        return bool((np.abs(self.expansion + 1) < 0.01).all(axis=0).any())
+        sums = (np.abs(self.expansion + 1) < 0.01).all(axis=0)
+        return self.reduction is None and bool(sums.any())
 
     def to_dataset(self) -> xr.Dataset:
         """Return everything as arrays and strings that a netCDF file can hold."""

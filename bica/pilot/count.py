@@ -42,7 +42,9 @@ def source_evidence(fitter: PilotFitter, least: int = 1) -> dict[int, float]:
     most = min(len(fitter.scale), MAX_SOURCES)
     if least >= most:
         return {most: 0.0}
-    accounts = possible_sensors(fitter.covariance, fitter.expansion)
+    # A wide table's other channels follow from these because it was reduced, not by a reference.
+    expansion = fitter.expansion if fitter.data.reduction is None else np.eye(len(fitter.scale))
+    accounts = possible_sensors(fitter.covariance, expansion)
 
     @cache
     def gaussian(m: int) -> _Gaussian:
