@@ -42,7 +42,7 @@ def _picture(figure: Figure, dpi: int) -> dict[str, Any]:
     # A palette of 256 colours makes the page a third of the size.
     image = Image.open(drawn).convert("RGB").quantize(dither=Image.Dither.NONE)
     palette = np.reshape(image.getpalette() or [], (-1, 3))
-    palette[image.getpixel((0, 0))] = 255  # the background, which was averaged with pale colours
+    palette[np.asarray(image)[0, 0]] = 255  # the background, which was averaged with pale colours
     image.putpalette(palette.ravel().tolist())
     image.save(packed, "png")
     source = f"data:image/png;base64,{b64encode(packed.getvalue()).decode()}"
