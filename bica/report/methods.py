@@ -3,6 +3,8 @@
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from bica.data.recordings import is_referenced
 from bica.data.wording import counted
 from bica.plots.panels import require_bayesian
@@ -47,7 +49,7 @@ def _count(fit: Any) -> str:
     asked = fit.n_components
     if fit.evidence_:
         why = "was chosen by its approximate marginal likelihood"
-    elif isinstance(asked, Integral):
+    elif isinstance(asked, Integral) or np.ndim(fit.restrictions) == 2:
         why = "was fixed in advance"
     elif asked not in (None, "auto"):
         why = f"was that of the principal components holding {100 * asked:g}% of the variance"
@@ -69,15 +71,21 @@ def _model(fit: Any) -> str:
         source += f", whose scale and weights varied between {len(fit.block_names_)} blocks"
     named = {"normal": "a hierarchical normal prior", "lu": "a prior on its LU factors"}
     prior = named.get(fit.spec_.prior, "a prior of our own")
+    if fit.restrictions is not None:
+        prior += ", with restrictions on some signs or zeros"
+    covariates = fit.coefficients_.T
+    regressed = f" The channels' means were linear in {counted(covariates, 'covariate')}."
     return (
         f"Each source was modelled as {source}, and the mixing matrix had {prior}. "
-        f"{_NOISE[fit.noise_]}"
+        f"{_NOISE[fit.noise_]}{regressed * bool(len(covariates))}"
     )
 
 
 def _sampling(fit: Any) -> str:
     posterior, found = fit.posterior_, fit.convergence_
     divergences = int(fit.idata_["sample_stats"]["diverging"].sum())
+    # Rounded away from the goals, as in the summary.
+    rhat, ess = np.ceil(1000 * found.worst_rhat) / 1000, np.floor(found.least_ess)
     judged = "the mixing weights" + " of the identified sources" * bool(fit.identified_.any())
     judged += " and the noise" * (fit.noise_ != "none")
     widened = " The likelihood was widened to allow for dependence that the model leaves."
@@ -86,8 +94,8 @@ def _sampling(fit: Any) -> str:
         f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws after "
         f"{posterior.attrs['tuning_steps']:,} of warm-up."
         f"{widened * bool(posterior.attrs['corrected'])} Over {judged}, the largest R-hat was "
-        f"{found.worst_rhat:.3f} and the smallest bulk effective sample size "
-        f"{found.least_ess:,.0f}, with {counted(range(divergences), 'divergent transition')}. "
+        f"{rhat:.3f} and the smallest bulk effective sample size "
+        f"{ess:,.0f}, with {counted(range(divergences), 'divergent transition')}. "
         f"The fit {'met' if fit.converged_ else 'did not meet'} the criteria for convergence "
         f"(R-hat at most {found.goals[0]}, effective sample size at least {found.goals[1]}, "
         "at most 1% divergent, and some source or group identified)."
