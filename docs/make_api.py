@@ -20,6 +20,8 @@ OTHERS = [
     "identify.identifying_form",
     "diagonalise.joint_diagonalise",
     "report.write_report",
+    "report.methods_paragraph",
+    "mne_export.iclabel_classes",
 ]
 HEAD = """\
 # API reference

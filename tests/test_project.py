@@ -60,11 +60,8 @@ def brief(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
-def test_snippets_run(page, brief, request):
+def test_snippets_run(page, brief):
     code = "\n".join(SNIPPET.findall(page.read_text()))
-    if "eeglab_data.set" in code:
-        for path in request.getfixturevalue("real_data").glob("eeglab_*"):
-            Path(path.name).symlink_to(path)
     names = {}
     exec(compile(code, str(page), "exec"), names)
     assert len(names) > 2

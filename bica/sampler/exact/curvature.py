@@ -13,6 +13,7 @@ _LEAST_WEIGHT_MASS = 0.1  # as a share of the most curvature that a weight's roo
 # A weight that few rows depend on is far from Gaussian, and all the weights' energy errors add up.
 # Beyond this many they are made heavier in proportion, so that they do not set the step for A.
 _MOST_NIMBLE_WEIGHTS = 60
+_NOISE_PROBES = 8  # among which many noise sds are shared out, as they hardly interact
 _NUDGE = 0.5  # of a posterior sd, by which a probe of the curvature moves a coordinate
 
 
@@ -73,8 +74,9 @@ def curvatures(
         diagonal[index["xi"]] = probe(index["xi"])[index["xi"]] - 1
         for effects in index["gamma"]:
             diagonal[effects] = probe(effects)[effects]
-    for at in np.intersect1d(singles, np.append(index["s"], _shared_hyperparameters(problem))):
-        diagonal[at] = abs(probe(np.array([at]))[at])
+        noise = (index["s"][first::_NOISE_PROBES] for first in range(_NOISE_PROBES))
+        for at in [*filter(len, noise), *_shared_hyperparameters(problem)[:, None]]:
+            diagonal[at] = abs(probe(at)[at])
     found += [_weight_curvature(problem, target, position), diagonal[singles][:, :, None]]
     found = [
         absolute(curvature) + floor[block][:, :, None] * np.eye(block.shape[1])
