@@ -110,7 +110,7 @@ def slope(seed):
         yield name, {"coverage": covers(draws, truth).mean(), "ratio": (draws / truth).mean()}
 
 
-def main(study, runs=50, first=15_000):
+def main(study, runs=50, first=15_100):
     warnings.simplefilter("ignore")
     records = []
     for seed in range(int(first), int(first) + int(runs)):

@@ -24,7 +24,10 @@ pure, amounts = (
 )
 truth = (amounts * pure.std()).to_numpy()  # for sources of unit variance
 
-free, fit = (bica.BICA(3, restrictions=x, random_state=0).fit(spectra) for x in (None, "+"))
+# The noise is slight, and a term for it would make the chains many times slower.
+free, fit = (
+    bica.BICA(3, restrictions=x, noise="none", random_state=0).fit(spectra) for x in (None, "+")
+)
 for name, each in {"Free": free, "Non-negative": fit}.items():
     print(f"{name}: Amari error {bica.amari_error(each.mixing_, truth):.3f}")
 print(*fit.summary().verdict, sep="\n")

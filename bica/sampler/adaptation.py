@@ -38,6 +38,7 @@ class Chain(ABC):
 
     position: np.ndarray
     target: Any
+    typical: np.ndarray | None = None  # the mean position in the last window of warm-up
     path_length = 2.4  # of a trajectory: over a third of a standard normal coordinate's period
     large_path_length = 1.55  # a quarter: more would leave the coordinates' squares correlated
     # The default budget, and that on a large problem: a multiple of the usual work, but at least
@@ -74,7 +75,7 @@ class Chain(ABC):
 
     @abstractmethod
     def _adapt(self, count: int, tuning: Tuning, memory: float) -> None:
-        """Sweep, then call `set_mass` and `_fit_trajectories` with what those sweeps show."""
+        """Sweep, then use those sweeps for `typical`, `set_mass` and `_fit_trajectories`."""
 
     def warm_up(self, sweeps: int) -> Iterator[int]:
         """Adapt over growing windows, yielding the sweeps in each."""
@@ -112,7 +113,8 @@ class Chain(ABC):
             for old, new in zip(self.curvatures, curvatures, strict=True)
         ]
         order = np.concatenate([block.ravel() for block in self.blocks])
-        roots = [np.linalg.cholesky(curvature) for curvature in self.curvatures]
+        first, *others = self.curvatures
+        roots = [*map(np.linalg.cholesky, [first + self._barrier(), *others])]
         inverses = [root.swapaxes(1, 2) @ root for root in map(np.linalg.inv, roots)]
         self.variances = np.zeros(self.problem.size)  # the inverse's diagonal
         self.variances[order] = np.concatenate([np.einsum("bii->bi", x).ravel() for x in inverses])
@@ -126,6 +128,24 @@ class Chain(ABC):
             positive=np.isin(order, self.positive).astype(np.int64),
             walls=walls,
         )
+
+    def _barrier(self) -> np.ndarray | float:
+        """The curvature that stands for the walls. Pressed against one, a posterior has an sd close
+        to its mean distance from it, however flat its density is."""
+        if self.typical is None or not len((walls := self.mass.walls).limits):
+            return 0.0
+        found = []
+        for block, at in enumerate(self.blocks[0]):
+            own = slice(*walls.first[block : block + 2])
+            normals, sd = (
+                walls.normals[own],
+                np.vecdot(walls.normals[own], walls.pushes[own]) ** 0.5,
+            )
+            distance = np.maximum(
+                normals @ self.typical[at] - walls.limits[own], sd / _MOST_STRETCH
+            )
+            found.append((normals.T / distance**2) @ normals)
+        return np.array(found)
 
     def _no_sweeps(self, count: int) -> Sweeps:
         widths = (self.problem.size, self.problem.draw_size, len(STATISTICS))

@@ -130,6 +130,7 @@ class ExactChain(Chain):
         positions, index = self.sweep(count, tuning).positions[count // 4 :], self.problem.index
         watched = [index["s"]] if self.large else [*index["U"], index["s"]]
         self._fit_trajectories(positions, watched, self._coupling())
+        self.typical = positions.mean(axis=0)
         self._refit(self._cells())
         self.set_mass(self._curvatures(), memory)
 

@@ -118,7 +118,8 @@ class NoisyChain(Chain):
         smoothing = problem.parameters(drawn).get("smoothing", np.zeros((1, problem.sources)))
         self._fit_guide(totals / count)
         self._resolve_tables(positions[-1], smoothing)
-        self._fit_cells(positions.mean(axis=0))
+        self.typical = positions.mean(axis=0)
+        self._fit_cells(self.typical)
         if self.target.standardize:
             # The standard error of a variance of V, which is how finely the data measure t.
             V = self.target.densities.shares @ self.rows.guide_variance
