@@ -1,0 +1,1 @@
+"""Many recordings, whose sources vary about a population's. docs/group.md gives the model."""

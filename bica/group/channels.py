@@ -1,0 +1,91 @@
+"""One set of channels and units, in which the maps of different recordings can be compared."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bica.data.wording import listed
+from bica.group.sketch import Sketch
+
+_MIXED_UNITS = 20  # channels whose sds differ by more than this factor are standardised
+FEWEST_CHANNELS = 2  # on which a map has a direction
+
+
+class View(NamedTuple):
+    """A sketch on the common channels and in their units."""
+
+    sketch: Sketch
+    projector: np.ndarray  # (channel, channel): onto the part of a map that the recording sees
+    carry: np.ndarray  # (own channel, channel): takes its maps there
+    log_gain: float
+
+    @property
+    def maps(self) -> np.ndarray:
+        return self.sketch.maps @ self.carry
+
+    def covariance(self, source: int) -> np.ndarray:
+        return self.carry.T @ self.sketch.covariance[source] @ self.carry
+
+    def doubted_covariance(self, source: int) -> np.ndarray:
+        return self.covariance(source) + self.maps.T * self.sketch.doubt[source] @ self.maps
+
+
+class CommonChannels:
+    """Every channel of any recording, by name."""
+
+    def __init__(self, sketches: Sequence[Sketch]) -> None:
+        self.names = pd.Index(pd.unique(np.hstack([x.channels for x in sketches])))
+        self.referenced = all(x.referenced for x in sketches)
+        log_sd, kept = (
+            pd.DataFrame([pd.Series(values, x.channels, float) for x, values in pairs])[self.names]
+            for pairs in (((x, np.log(x.sd)) for x in sketches), ((x, x.kept) for x in sketches))
+        )
+        self.held = log_sd.count().to_numpy()  # by how many recordings
+        self._usually_kept = kept.mean().to_numpy() > 0.5
+        gains = (log_sd - log_sd.mean()).median(axis=1)
+        self._log_sd = log_sd.sub(gains - gains.mean(), axis=0).mean().to_numpy()
+        mixed = np.ptp(self._log_sd) > np.log(_MIXED_UNITS)
+        self.unit = np.exp(self._log_sd if mixed else np.full(len(self.names), self._log_sd.mean()))
+        self._mean_gain = 0.0
+        self._mean_gain = float(np.mean([self.view(x).log_gain for x in sketches]))
+
+    def view(self, sketch: Sketch) -> View:
+        places = self.names.get_indexer(sketch.channels)
+        used = places >= 0
+        if used.sum() < FEWEST_CHANNELS:
+            raise ValueError(
+                f"The recording shares fewer than {FEWEST_CHANNELS} channels with the population, "
+                f"which has {listed(self.names)}. It has {listed(sketch.channels)}."
+            )
+        log_gain = np.median(np.log(sketch.sd[used]) - self._log_sd[places[used]])
+        # A channel that follows from others here but not elsewhere, such as a bridged or an
+        # interpolated one, does not show what its sensor would have.
+        if not sketch.referenced:
+            used &= sketch.kept | ~self._usually_kept[places]
+        select = np.eye(len(self.names))[places] * used[:, None]
+        projector = select.T @ select
+        if sketch.referenced or self.referenced:
+            common = projector @ (1 / self.unit)
+            projector -= np.outer(common, common) / (common @ common)
+        carry = select / self.unit @ projector
+        return View(sketch, projector, carry, float(log_gain) - self._mean_gain)
+
+    def to_recording(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix (channel, own channel) that gives a map as the recording would show it, and
+        as rows the directions among its own channels of which the population says nothing."""
+        places = self.names.get_indexer(view.sketch.channels)
+        known = places >= 0
+        matrix = (np.eye(len(self.names))[places] * known[:, None] * self.unit).T
+        unknown = np.diag(view.sketch.sd)[~known]
+        if view.sketch.referenced:
+            matrix -= matrix[:, known].mean(axis=1, keepdims=True) * known
+        if (view.sketch.referenced and not known.all()) or self.referenced > view.sketch.referenced:
+            unknown = np.vstack([unknown, np.full(len(known), view.sketch.sd.max())])
+        return matrix, unknown
+
+    def in_units(self, maps: np.ndarray) -> np.ndarray:
+        """Maps (..., channel) in the data's units."""
+        maps = maps * self.unit
+        return maps - self.referenced * maps.mean(axis=-1, keepdims=True)
