@@ -17,7 +17,15 @@ class Cohort(NamedTuple):
 
 
 def cohort(
-    seed, *, count=10, rows=500, sources=3, channels=6, noise=0.3, spread=0.15, half=False,
+    seed,
+    *,
+    count=10,
+    rows=500,
+    sources=3,
+    channels=6,
+    noise=0.3,
+    spread=0.15,
+    half=False,
     related=True,
 ):
     """With `half`, the last source is in every other recording only."""

@@ -1,6 +1,7 @@
 """One set of channels and units, in which the maps of different recordings can be compared."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,11 @@ from bica.data.wording import listed
 from bica.group.sketch import Sketch
 
 _MIXED_UNITS = 20  # channels whose sds differ by more than this factor are standardised
-FEWEST_CHANNELS = 2  # on which a map has a direction
+_FEWEST_CHANNELS = 2  # on which a map has a direction
+_UNNAMED = (
+    "Its channels have no names and are not as many as the other recordings', so they cannot be "
+    "matched. Name the channels, or fill a missing one with NaN."
+)
 
 
 class View(NamedTuple):
@@ -32,11 +37,28 @@ class View(NamedTuple):
         return self.covariance(source) + self.maps.T * self.sketch.doubt[source] @ self.maps
 
 
+def unmatchable(sketches: Mapping[int, Sketch]) -> dict[int, str]:
+    """The recordings whose channels cannot be matched with the others', and why."""
+    widths = Counter(x.unnamed_width for x in sketches.values() if x.unnamed_width)
+    allowed = {0, *(width for width, _ in widths.most_common(1))}
+    found = {r: _UNNAMED for r, x in sketches.items() if x.unnamed_width not in allowed}
+    held = Counter(name for r, x in sketches.items() if r not in found for name in x.channels)
+    for r, sketch in sketches.items():
+        shared = sum(held[name] > 1 for name in sketch.channels)
+        if r not in found and shared < _FEWEST_CHANNELS and len(sketches) > 1:
+            found[r] = (
+                f"It shares fewer than {_FEWEST_CHANNELS} channels with the other recordings. "
+                f"Channels are matched by name, and it has {listed(sketch.channels)}."
+            )
+    return found
+
+
 class CommonChannels:
     """Every channel of any recording, by name."""
 
     def __init__(self, sketches: Sequence[Sketch]) -> None:
         self.names = pd.Index(pd.unique(np.hstack([x.channels for x in sketches])))
+        self._widths = {x.unnamed_width for x in sketches}
         self.referenced = all(x.referenced for x in sketches)
         log_sd, kept = (
             pd.DataFrame([pd.Series(values, x.channels, float) for x, values in pairs])[self.names]
@@ -54,9 +76,11 @@ class CommonChannels:
     def view(self, sketch: Sketch) -> View:
         places = self.names.get_indexer(sketch.channels)
         used = places >= 0
-        if used.sum() < FEWEST_CHANNELS:
+        if sketch.unnamed_width not in {0, *self._widths}:
+            raise ValueError(_UNNAMED)
+        if used.sum() < _FEWEST_CHANNELS:
             raise ValueError(
-                f"The recording shares fewer than {FEWEST_CHANNELS} channels with the population, "
+                f"The recording shares fewer than {_FEWEST_CHANNELS} channels with the population, "
                 f"which has {listed(self.names)}. It has {listed(sketch.channels)}."
             )
         log_gain = np.median(np.log(sketch.sd[used]) - self._log_sd[places[used]])

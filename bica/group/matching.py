@@ -180,7 +180,9 @@ class Matcher:
         nearest = t.argmin(axis=2)
         error = np.take_along_axis(np.nan_to_num(every.error), nearest, 1) + every.error[r, k]
         variance = 2 * _SPREADS[::3, None, None] ** 2 + error
-        ratio = self.chance.log_ratio(t.min(axis=2).clip(max=1e12), variance, every.most_shape[:, None])
+        ratio = self.chance.log_ratio(
+            t.min(axis=2).clip(max=1e12), variance, every.most_shape[:, None]
+        )
         ratio -= np.log(free.sum(axis=1, keepdims=True).clip(1))
         ratio[:, r, range(len(r))] = 0
         scores = np.logaddexp(0, ratio).sum(axis=1)

@@ -1,8 +1,8 @@
 """The posterior of one population source, given the recordings that hold it.
 
 Each member's map is divided by its size, and is then the population's map plus a deviation plus its
-own error, both normal and at right angles to the population's map. Given the spread that is a linear
-model, so the spread is integrated on a grid and the draws are exact and independent.
+own error, both normal and at right angles to the population's map. Given the spread that is a
+linear model, so the spread is integrated on a grid and the draws are independent.
 """
 
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ class PooledSource:
             self.deviations = [deviation(*member, self.centre) for member in members]
             self._total = Terms(self._prior, np.zeros(1), np.zeros(1))
             for found in self.deviations:
-                self._total = Terms(*map(np.add, self._total, self._terms(found)))
+                self._total = Terms(*map(np.add, self._total, self._terms(found), strict=True))
             self._steps = self._solved(self._total)
         self.sphericity = self._sphericity()
         self._steps = self._solved(self._total)
@@ -103,7 +103,7 @@ class PooledSource:
         if member is None:
             return self._steps
         own = self._terms(self.deviations[member])
-        return self._solved(Terms(*map(np.subtract, self._total, own)))
+        return self._solved(Terms(*map(np.subtract, self._total, own, strict=True)))
 
     def _sphericity(self) -> float:
         """Huynh and Feldt's epsilon of the standardised deviations: the share of their directions
@@ -135,7 +135,9 @@ class PooledSource:
         errors = np.zeros_like(normal)
         for place in np.unique(at):
             values, vectors = np.linalg.eigh(covariance[place])
-            errors[at == place] = normal[at == place] @ (vectors * values.clip(0) ** 0.5 @ vectors.T)
+            errors[at == place] = normal[at == place] @ (
+                vectors * values.clip(0) ** 0.5 @ vectors.T
+            )
         if members > 1:
             # As far as the deviations are not spherical, the jackknife gives the error instead.
             robust = rng.standard_normal((count, members)) @ self._jackknife

@@ -30,7 +30,9 @@ class Population:
         candidates = self._candidates(self.views)
         self.matcher = Matcher(candidates, found[0] if found else fit_chance(candidates))
         self.clusters = found[1] if found else self._ordered(self.matcher.search())
-        self.members = np.array([x.members for x in self.clusters], int).reshape(-1, len(sketches)).T
+        self.members = (
+            np.array([x.members for x in self.clusters], int).reshape(-1, len(sketches)).T
+        )
 
     def _candidates(self, views: Sequence[View]) -> Candidates:
         return Candidates(views, self.channels.held > 1)
@@ -118,6 +120,9 @@ class Population:
         view = self.channels.view(sketch)
         members, chances = self.matcher.assign(self.clusters, self._candidates([view]))
         return view, members[0], chances[0]
+
+    def own_prior(self, recording: int, identified: np.ndarray) -> Any:
+        return self.prior(self.views[recording], self.members[recording], identified, recording)
 
     def prior(
         self, view: View, members: np.ndarray, identified: np.ndarray, recording: int | None

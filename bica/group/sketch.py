@@ -20,7 +20,7 @@ class Sketch(NamedTuple):
     kept: np.ndarray  # marks the ones that were fitted; the others follow from them
     sd: np.ndarray  # of each channel
     referenced: bool  # whether the channels sum to a constant
-    named: bool
+    unnamed_width: int  # of the table, if it has no names for its channels, and otherwise 0
     maps: np.ndarray  # (source, channel): the posterior mean
     covariance: np.ndarray  # (source, channel, channel): the posterior's
     leak: np.ndarray  # (source,): the share of its variance that the draws give to other sources
@@ -51,7 +51,7 @@ def sketch_of(fit: BICA) -> Sketch:
         kept=np.isin(np.flatnonzero(varying), data.channels),
         sd=np.sqrt((draws**2).mean(axis=1).sum(axis=0) + fit.noise_variance_[varying]),
         referenced=bool((np.abs(expansion.sum(axis=1)) < 0.01).all()),
-        named=data.named,
+        unnamed_width=0 if data.named else len(data.channel_names),
         maps=draws.mean(axis=1),
         covariance=deviations.mT @ deviations / draws.shape[1],
         leak=drawn.sum(axis=1),

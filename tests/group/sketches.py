@@ -24,7 +24,7 @@ def sketch(rng, maps, error=0.05, *, channels=None, referenced=False, gain=1.0):
         kept=np.arange(n) < n - referenced,
         sd=np.sqrt((found**2).sum(axis=0) + (0.3 * gain) ** 2),
         referenced=referenced,
-        named=True,
+        unnamed_width=0,
         maps=found,
         covariance=np.array(m * [error**2 * seen @ seen]),
         leak=np.zeros(m),
