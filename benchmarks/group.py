@@ -21,7 +21,7 @@ from bica.group.population import Population
 from bica.identify import matching_order
 
 SETTINGS = {"max_draws": 150, "n_jobs": 1, "progressbar": False}
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 
 
 def first_stage(recordings, seed, sources=3):

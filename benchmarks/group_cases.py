@@ -27,6 +27,7 @@ def cohort(
     spread=0.15,
     half=False,
     related=True,
+    shapes=SHAPES,
 ):
     """With `half`, the last source is in every other recording only."""
     rng = np.random.default_rng(seed)
@@ -43,7 +44,7 @@ def cohort(
     present[1::2, -1] = not half
     options = {"rows": rows, "noise": noise, "random_state": rng}
     recordings = [
-        bica.simulate(SHAPES[:sources], mixing=mixing * here, **options).X
+        bica.simulate(shapes[:sources], mixing=mixing * here, **options).X
         for mixing, here in zip(mixings, present, strict=True)
     ]
     return Cohort(recordings, population, mixings, present)

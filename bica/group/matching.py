@@ -14,6 +14,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from bica.group.channels import View
+from bica.group.sketch import FOLDED
 
 _TAIL = 3.0  # half of the F law's second degrees of freedom
 # The widest is a correlation of 0.86 with the population's map.
@@ -78,6 +79,9 @@ class Candidates:
         apart = np.where(larger, 1 - (self.maps @ self.maps.mT) ** 2, 1).min(axis=2)
         spare = apart < self.error
         self.maps[spare] = self.error[spare] = np.nan
+        for r, view in enumerate(views):  # which may be turned into each other in any way
+            count = max(len(view.sketch.gaussian), 1)
+            self.error[r, view.sketch.gaussian] += FOLDED * np.log2(count)
         self.usable = np.isfinite(self.error)
         self.most_shape = (np.einsum("rii->r", self.projectors) - 1).clip(1) / 2
 

@@ -154,9 +154,9 @@ class PooledSource:
         sizes, errors = [], []
         for (view, source), found in zip(self.members, self.deviations, strict=True):
             seen = view.projector @ self.centre
-            # A map that may turn towards others has a mean that is shorter than itself.
-            sizes.append(np.log(abs(found.size) / (1 - view.sketch.leak[source])) - view.log_gain)
-            errors.append(seen @ view.covariance(source) @ seen / (found.size * seen @ seen) ** 2)
+            errors.append(seen @ view.covariance(source) @ seen / (found.size * (seen @ seen)) ** 2)
+            # The log of an sd whose square is unbiased is too low by about its own variance.
+            sizes.append(np.log(abs(found.size)) + errors[-1] - view.log_gain)
         along = self._steps.weights @ _SPREADS**2 / len(self.centre)
         weights = 1 / (_SIZE_SDS[:, None] ** 2 + along + errors)
         total = weights.sum(axis=1)

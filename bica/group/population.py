@@ -13,6 +13,7 @@ from bica.group.channels import CommonChannels, View
 from bica.group.matching import Candidates, Chance, Cluster, Matcher, fit_chance
 from bica.group.pooling import PooledSource, deviation
 from bica.group.sketch import Sketch
+from bica.group.stacking import sharpened
 from bica.trust.assumptions import ASSUMPTIONS
 
 _CHAINS, _DRAWS = 4, 500  # the draws are independent; they are in chains for ArviZ's sake
@@ -59,8 +60,12 @@ class Population:
     def sources(self) -> list[PooledSource]:
         return [self._pooled(j, np.arange(len(self.views))) for j in range(len(self.clusters))]
 
+    @cached_property
+    def _sharpened(self) -> list[View]:
+        return sharpened(self.views, self.members, np.array([x.centre for x in self.clusters]))
+
     def _pooled(self, source: int, among: np.ndarray) -> PooledSource:
-        members = [(self.views[r], k) for r in among if (k := self.members[r, source]) >= 0]
+        members = [(self._sharpened[r], k) for r in among if (k := self.members[r, source]) >= 0]
         return PooledSource(members, self.clusters[source].centre)
 
     def draw(self, rng: np.random.Generator, among: np.ndarray | None = None) -> xr.Dataset:

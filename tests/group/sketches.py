@@ -27,7 +27,8 @@ def sketch(rng, maps, error=0.05, *, channels=None, referenced=False, gain=1.0):
         unnamed_width=0,
         maps=found,
         covariance=np.array(m * [error**2 * seen @ seen]),
-        leak=np.zeros(m),
         doubt=np.zeros((m, m)),
         verdicts=np.array(m * ["identified"]),
+        gaussian=np.zeros(0, int),
+        series=np.zeros((0, 0)),
     )
