@@ -25,16 +25,16 @@ class View(NamedTuple):
     projector: np.ndarray  # (channel, channel): onto the part of a map that the recording sees
     carry: np.ndarray  # (own channel, channel): takes its maps there
     log_gain: float
+    partners: np.ndarray  # (source, channel): the maps along which its doubt lies
 
     @property
     def maps(self) -> np.ndarray:
         return self.sketch.maps @ self.carry
 
-    def covariance(self, source: int) -> np.ndarray:
-        return self.carry.T @ self.sketch.covariance[source] @ self.carry
-
-    def doubted_covariance(self, source: int) -> np.ndarray:
-        return self.covariance(source) + self.maps.T * self.sketch.doubt[source] @ self.maps
+    def covariance(self, source: int, most_doubt: float = np.inf) -> np.ndarray:
+        doubt = self.sketch.doubt[source].clip(max=most_doubt)
+        own = self.carry.T @ self.sketch.covariance[source] @ self.carry
+        return own + self.partners.T * doubt @ self.partners
 
 
 def unmatchable(sketches: Mapping[int, Sketch]) -> dict[int, str]:
@@ -94,7 +94,7 @@ class CommonChannels:
             common = projector @ (1 / self.unit)
             projector -= np.outer(common, common) / (common @ common)
         carry = select / self.unit @ projector
-        return View(sketch, projector, carry, float(log_gain) - self._mean_gain)
+        return View(sketch, projector, carry, float(log_gain) - self._mean_gain, sketch.maps @ carry)
 
     def to_recording(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """The matrix (channel, own channel) that gives a map as the recording would show it, and

@@ -69,7 +69,7 @@ class Candidates:
             for k, own in enumerate(view.maps * compared):
                 length = np.linalg.norm(own).clip(1e-100)
                 self.maps[r, k] = direction = own / length
-                covariance = view.covariance(k)
+                covariance = view.covariance(k, most_doubt=0)
                 across = covariance.diagonal() @ compared - direction @ covariance @ direction
                 self.error[r, k] = max(across, 0) / length**2
                 self.log_size[r, k] = np.log(length) - view.log_gain

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from bica.group.channels import View
+from bica.group.sketch import FOLDED
 
 _SPREADS = np.geomspace(0.002, 2, 72)
 _SPREAD_PRIOR = np.log(_SPREADS) - 0.5 * (_SPREADS / 0.5) ** 2  # half-normal, on that grid
@@ -54,7 +55,7 @@ def deviation(view: View, source: int, centre: np.ndarray) -> Deviation:
     size = own @ seen / (seen @ seen)
     values, vectors = np.linalg.eigh(view.projector - np.outer(seen, seen) / (seen @ seen))
     across = vectors[:, values > 0.5]
-    variances, turn = np.linalg.eigh(across.T @ view.doubted_covariance(source) @ across / size**2)
+    variances, turn = np.linalg.eigh(across.T @ view.covariance(source) @ across / size**2)
     axes = across @ turn
     return Deviation(axes, variances.clip(0), own @ axes / size, float(size))
 
@@ -154,7 +155,7 @@ class PooledSource:
         sizes, errors = [], []
         for (view, source), found in zip(self.members, self.deviations, strict=True):
             seen = view.projector @ self.centre
-            errors.append(seen @ view.covariance(source) @ seen / (found.size * (seen @ seen)) ** 2)
+            errors.append(seen @ view.covariance(source, FOLDED) @ seen / (found.size * (seen @ seen)) ** 2)
             # The log of an sd whose square is unbiased is too low by about its own variance.
             sizes.append(np.log(abs(found.size)) + errors[-1] - view.log_gain)
         along = self._steps.weights @ _SPREADS**2 / len(self.centre)

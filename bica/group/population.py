@@ -12,7 +12,7 @@ import xarray as xr
 from bica.group.channels import CommonChannels, View
 from bica.group.matching import Candidates, Chance, Cluster, Matcher, fit_chance
 from bica.group.pooling import PooledSource, deviation
-from bica.group.sketch import Sketch
+from bica.group.sketch import UNKNOWN, Sketch
 from bica.group.stacking import sharpened
 from bica.trust.assumptions import ASSUMPTIONS
 
@@ -62,7 +62,16 @@ class Population:
 
     @cached_property
     def _sharpened(self) -> list[View]:
-        return sharpened(self.views, self.members, np.array([x.centre for x in self.clusters]))
+        """Every recording's doubt is laid along the population's maps. Its own differ a little from
+        the others', and doubts in slightly different directions would seem to settle each other."""
+        centres = np.array([x.centre for x in self.clusters])
+        views = sharpened(self.views, self.members, centres)
+        for r, (view, members) in enumerate(zip(views, self.members, strict=True)):
+            partners, seen = view.maps, centres[members >= 0] @ view.projector
+            own = members[members >= 0]
+            partners[own] = seen * (np.vecdot(partners[own], seen) / np.vecdot(seen, seen))[:, None]
+            views[r] = view._replace(partners=partners)
+        return views
 
     def _pooled(self, source: int, among: np.ndarray) -> PooledSource:
         members = [(self._sharpened[r], k) for r in among if (k := self.members[r, source]) >= 0]
@@ -102,10 +111,13 @@ class Population:
         angle = np.degrees(np.arccos(_over_draws(cosines, 0.1).clip(-1, 1)))
         failed = {assumption.verdict for assumption in ASSUMPTIONS.values()}
         verdicts = []
-        for members, vague in zip(self.members.T, angle > _WIDEST_ANGLE, strict=True):
-            own = [x.sketch.verdicts[k] for x, k in zip(self.views, members, strict=True) if k >= 0]
-            faults = Counter(str(verdict) for verdict in own if verdict in failed)
-            if faults.total() > len(own) / 2:
+        for pooled, vague in zip(self.sources, angle > _WIDEST_ANGLE, strict=True):
+            own = [(view.sketch.verdicts[k], view.sketch.doubt[k]) for view, k in pooled.members]
+            faults = Counter(str(verdict) for verdict, _ in own if verdict in failed)
+            # One recording may find a shape in Gaussian sources by chance.
+            if sum(doubt.max() < UNKNOWN / 2 for _, doubt in own) < 2:
+                verdicts.append("near-Gaussian")
+            elif faults.total() > len(own) / 2:
                 verdicts.append(faults.most_common(1)[0][0])
             else:
                 verdicts.append("uncertain" if vague else "identified")
@@ -154,8 +166,8 @@ class Population:
             covariance[at] = found.size**2 * to_own.T @ scatter @ to_own + unknown.T @ unknown
             covariance[at] += np.outer(mean[at], mean[at])
             maps[at] *= np.sign(found.size)
-            error = sketch.covariance[order[at]]
-            error = error + sketch.maps.T * sketch.doubt[order[at]] @ sketch.maps
+            error = sketch.maps.T * sketch.doubt[order[at]] @ sketch.maps
+            error += sketch.covariance[order[at]]
             both = ((error + covariance[at]) / np.outer(sketch.sd, sketch.sd))[kept][:, kept]
             pull = np.linalg.solve(both, ((mean[at] - maps[at]) / sketch.sd)[kept])
             expected[at] = maps[at] + error[:, kept] @ (pull / sketch.sd[kept])

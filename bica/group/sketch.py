@@ -12,7 +12,7 @@ from bica.posterior.labels import channel_units, gains, unshrinking
 # Aligned draws of two sources lie within 45° of each other's places, so the variance of the share
 # that one has of the other cannot pass this, however little the data say.
 FOLDED = 0.5 - 1 / np.pi
-_UNKNOWN = 1e3  # a variance of that share which stands for no knowledge
+UNKNOWN = 1e3  # a variance of that share which stands for no knowledge
 _MOST_ROWS = 2000  # of the near-Gaussian sources
 _RESCALING = (0.7, 1.3)  # beyond this, a source is too faint for its variance to be measured
 
@@ -47,8 +47,8 @@ def sketch_of(fit: BICA) -> Sketch:
     # Where refits to halves of the record deny a source its verdict, they give its error.
     refitted = 0 * drawn if spec.findings.scatter is None else spec.findings.scatter * others
     error = np.maximum(drawn, (refitted + refitted.T) / 2 * ~fit.identified_[:, None])
-    doubt = error / (1 - (error / FOLDED) ** 2).clip(FOLDED / _UNKNOWN) - drawn
-    doubt[np.ix_(gaussian, gaussian)] = _UNKNOWN
+    doubt = error / (1 - (error / FOLDED) ** 2).clip(FOLDED / UNKNOWN) - drawn
+    doubt[np.ix_(gaussian, gaussian)] = UNKNOWN
 
     if spec.exact is None:
         # The posterior allows for tails beyond the rows, so its mean makes a source too large. That

@@ -96,10 +96,10 @@ def sharpened(views: Sequence[View], members: np.ndarray, centres: np.ndarray) -
     turned = {
         r: _Turned(view, members[r], centres)
         for r, view in enumerate(views)
-        if view.sketch.series.size
+        if len(view.sketch.gaussian)
     }
     holders = {
-        (j, k): [r for r, x in turned.items() if j in x.place and k in x.place]
+        (j, k): [r for r, x in turned.items() if {j, k} <= x.place.keys() and x.sketch.series.size]
         for j, k in combinations(range(len(centres)), 2)
     }
     holders = {pair: some for pair, some in holders.items() if len(some) > 1}

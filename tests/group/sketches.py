@@ -1,6 +1,7 @@
 """Sketches whose errors are exactly normal, so that the population stage is tested without fits."""
 
 import numpy as np
+from scipy.stats import ortho_group
 
 from bica.group.sketch import Sketch
 
@@ -31,4 +32,20 @@ def sketch(rng, maps, error=0.05, *, channels=None, referenced=False, gain=1.0):
         verdicts=np.array(m * ["identified"]),
         gaussian=np.zeros(0, int),
         series=np.zeros((0, 0)),
+    )
+
+
+def gaussian_sketch(rng, maps, sources, noise=0.5):
+    """Of a recording whose fit found its covariance but, as if they were Gaussian, not the turn of
+    its `sources` (row, source). Only that turn is in doubt."""
+    (m, n), rows = maps.shape, len(sources)
+    X = sources @ maps + noise * rng.standard_normal((rows, n))
+    series = np.linalg.pinv(maps).T @ (X - X.mean(axis=0)).T
+    signal = np.cov(series) - noise**2 * np.linalg.inv(maps @ maps.T)
+    root = np.linalg.cholesky(signal) @ ortho_group.rvs(m, random_state=rng)
+    return sketch(rng, maps, error=noise / rows**0.5)._replace(
+        maps=root.T @ maps,
+        doubt=1e3 * (1 - np.eye(m)),
+        gaussian=np.arange(m),
+        series=np.linalg.solve(root, series),
     )
