@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import AutoLocator, FuncFormatter, MaxNLocator
 
-from bica.data.tables import as_table
 from bica.plots.panels import Which, chosen, colour, is_bayesian, literal, panels, title
 
 _MOST_POINTS = 3000  # a few for each pixel of the figure's width
@@ -53,15 +52,15 @@ def sources(
     tables = [fit.transform(values, **labels)]
     if prob is not None and is_bayesian(fit):
         tables += fit.source_interval(values, prob, **labels)
-    empty = np.isnan(values).all(axis=1, keepdims=True)
+    empty = np.isnan(values[:, fit.kept_channels_]).all(axis=1, keepdims=True)
     curves = np.where(empty, np.nan, np.array(tables))
 
     many = len(numbers) > 12
     height = 0.42 if many else 0.85 if len(numbers) > 3 else 1.4
     axes = panels(ax, len(numbers), 1, (9.5, height), sharex=True)
-    x = _set_row_axis(axes, index)
+    x = set_row_axis(axes, index)
     for axis, source in zip(axes, numbers, strict=True):
-        _draw(axis, x, curves[:, :, source], colour(fit, source))
+        draw_series(axis, x, curves[:, :, source], colour(fit, source))
         style = {"rotation": 0, "ha": "right", "va": "center", "fontsize": "small"}
         axis.set_ylabel(title(fit, source), color=colour(fit, source), **style)
         axis.margins(x=0)
@@ -79,13 +78,14 @@ def sources(
 def channel_values(fit: Any, X: Any, rows: slice) -> tuple[np.ndarray, pd.Index]:
     """Those rows of X, or of the fit's own data, in the fit's order of channels."""
     if X is not None:
-        table = as_table(X, fit.channel_names_ if hasattr(fit, "feature_names_in_") else None)
+        table = fit._new_table(X)
         values, index = table.values[rows], table.index[rows]
     elif hasattr(fit, "data_"):
         data = fit.data_
         places = pd.Index(data.rows).get_indexer(np.arange(len(data.index))[rows])
-        values, index = np.full((len(places), fit.n_features_in_), np.nan), data.index[rows]
-        values[np.ix_(places >= 0, data.channels)] = data.values[places[places >= 0]]
+        values, index = np.full((len(places), len(data.channel_names)), np.nan), data.index[rows]
+        for channel in range(values.shape[1]):
+            values[places >= 0, channel] = data.channel(channel)[places[places >= 0]]
     else:
         raise ValueError(f"{type(fit).__name__} does not keep its data. Give it as X.")
     if not len(values):
@@ -93,7 +93,7 @@ def channel_values(fit: Any, X: Any, rows: slice) -> tuple[np.ndarray, pd.Index]
     return values, index
 
 
-def _set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:
+def set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:
     """Label the shared axis, and return each row's place on it."""
     names = [literal(name) for name in index.names if name is not None]
     axes[-1].set_xlabel(", ".join(names) or "row")
@@ -119,7 +119,7 @@ def _set_row_axis(axes: Any, index: pd.Index) -> np.ndarray:
     return np.arange(len(index))
 
 
-def _draw(axis: Axes, x: np.ndarray, curves: np.ndarray, shade: str) -> None:
+def draw_series(axis: Axes, x: np.ndarray, curves: np.ndarray, shade: str) -> None:
     """`curves` holds the estimate, and perhaps the two ends of its band."""
     step = 1 if len(x) <= _MOST_POINTS else -(-2 * len(x) // _MOST_POINTS)
     starts = np.arange(0, len(x), step)
