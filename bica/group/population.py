@@ -61,21 +61,14 @@ class Population:
         return [self._pooled(j, np.arange(len(self.views))) for j in range(len(self.clusters))]
 
     @cached_property
-    def _sharpened(self) -> list[View]:
-        """Every recording's doubt is laid along the population's maps. Its own differ a little from
-        the others', and doubts in slightly different directions would seem to settle each other."""
+    def _sharpened(self) -> tuple[list[View], np.ndarray]:
         centres = np.array([x.centre for x in self.clusters])
-        views = sharpened(self.views, self.members, centres)
-        for r, (view, members) in enumerate(zip(views, self.members, strict=True)):
-            partners, seen = view.maps, centres[members >= 0] @ view.projector
-            own = members[members >= 0]
-            partners[own] = seen * (np.vecdot(partners[own], seen) / np.vecdot(seen, seen))[:, None]
-            views[r] = view._replace(partners=partners)
-        return views
+        return sharpened(self.views, self.members, centres)
 
     def _pooled(self, source: int, among: np.ndarray) -> PooledSource:
-        members = [(self._sharpened[r], k) for r in among if (k := self.members[r, source]) >= 0]
-        return PooledSource(members, self.clusters[source].centre)
+        views, centres = self._sharpened
+        members = [(views[r], k) for r in among if (k := self.members[r, source]) >= 0]
+        return PooledSource(members, centres[source])
 
     def draw(self, rng: np.random.Generator, among: np.ndarray | None = None) -> xr.Dataset:
         """The posterior, or that of the recordings numbered in `among` alone. A source that none

@@ -7,6 +7,7 @@ those shapes, one Newton step gives each recording's own estimate of the turn, a
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -16,7 +17,7 @@ from bica.group.channels import View
 _ANGLES = np.radians(np.arange(-45, 45, 3))
 _SWEEPS = 3  # over all pairs
 _FEATURES = 3
-# Of a pair's information, summed over the rows. Gaussian sources pass it about once in 300 times,
+# Of a pair's statistic. Gaussian sources pass it about once in 300 times,
 # allowing for the search over angles.
 _CHANCE = stats.chi2(2 * _FEATURES).isf(0.0005)
 
@@ -54,23 +55,32 @@ def _features(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(values), np.array([1 - tanh**2, root + y**2 / root, y / root])
 
 
-def _score(y: np.ndarray) -> tuple[np.ndarray, float]:
-    """The features' weights in the score function of a standardised series, and the information
-    in each row beyond a Gaussian's. This is score matching."""
+class _Score(NamedTuple):
+    weights: np.ndarray  # of the features, in the score function
+    information: float  # in each row, beyond a Gaussian's
+    by_chance: float  # the part of that which is due to estimating the weights
+    statistic: float  # chi-squared, for a Gaussian series
+
+
+def _score(y: np.ndarray) -> _Score:
+    """Of a standardised series, by score matching."""
     values, slopes = _features(y)
-    linear = values @ y / len(y)
-    excess = linear - slopes.mean(axis=1)
-    weights = np.linalg.lstsq(np.cov(values - linear[:, None] * y), excess)[0]
-    return weights, float(weights @ excess)
+    linear = (values @ y / len(y))[:, None]
+    values -= values.mean(axis=1, keepdims=True) + linear * y
+    terms = values * y - (slopes - linear)
+    excess, error = terms.mean(axis=1), np.cov(terms) / len(y)
+    inverse = np.linalg.pinv(np.cov(values))
+    statistic = excess @ np.linalg.pinv(error) @ excess
+    return _Score(inverse @ excess, excess @ inverse @ excess, np.trace(inverse @ error), statistic)
 
 
 def _standardised(pairs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [pair / pair.std(axis=1, keepdims=True) for pair in pairs]
 
 
-def _information(pairs: Sequence[np.ndarray], angle: float) -> float:
+def _statistic(pairs: Sequence[np.ndarray], angle: float) -> float:
     stacked = np.hstack(_standardised([_rotation(angle) @ pair for pair in pairs]))
-    return stacked.shape[1] * sum(_score(y)[1] for y in stacked)
+    return sum(_score(y).statistic for y in stacked)
 
 
 def _own_turns(pairs: Sequence[np.ndarray]) -> list[tuple[float, float]]:
@@ -79,20 +89,21 @@ def _own_turns(pairs: Sequence[np.ndarray]) -> list[tuple[float, float]]:
     standard = _standardised(pairs)
     stacked = np.hstack(standard)
     scores = [_score(y) for y in stacked]
-    total = sum(information for _, information in scores) - _FEATURES * 2 / stacked.shape[1]
+    seen = sum(x.information for x in scores)
+    total = max(seen - sum(x.by_chance for x in scores), seen / 10)
     turns = []
     for pair, ys in zip(pairs, standard, strict=True):
         pulls = []
-        for (weights, _), y, own, other in zip(scores, ys, pair, pair[::-1], strict=True):
-            value, slope = (weights @ x for x in _features(y))
+        for score, y, own, other in zip(scores, ys, pair, pair[::-1], strict=True):
+            value, slope = (score.weights @ x for x in _features(y))
             pulls.append(np.mean((value - slope.mean() * y) * other) / own.std())
-        turns.append(((pulls[0] - pulls[1]) / total, 1 / (total * pair.shape[1])))
+        turns.append(((pulls[0] - pulls[1]) / total, seen / total**2 / pair.shape[1]))
     return turns
 
 
-def sharpened(views: Sequence[View], members: np.ndarray, centres: np.ndarray) -> list[View]:
-    """The views, with better maps for near-Gaussian sources wherever the stacked rows give any.
-    `members` is (recording, population source)."""
+def sharpened(views: Sequence[View], members: np.ndarray, centres: np.ndarray) -> tuple[list[View], np.ndarray]:
+    """The views, with better maps for near-Gaussian sources wherever the stacked rows give any,
+    and the centres of those. `members` is (recording, population source)."""
     turned = {
         r: _Turned(view, members[r], centres)
         for r, view in enumerate(views)
@@ -107,7 +118,7 @@ def sharpened(views: Sequence[View], members: np.ndarray, centres: np.ndarray) -
     for _ in range(_SWEEPS):
         for (j, k), some in holders.items():
             pairs = [turned[r].pair(j, k) for r in some]
-            found = [_information(pairs, angle) for angle in _ANGLES]
+            found = [_statistic(pairs, angle) for angle in _ANGLES]
             if max(found) > _CHANCE:
                 shaped.add((j, k))
                 for r in some:
@@ -126,4 +137,23 @@ def sharpened(views: Sequence[View], members: np.ndarray, centres: np.ndarray) -
         maps = x.sketch.maps.copy()
         maps[x.sketch.gaussian] = steps[r] @ x.turn @ maps[x.sketch.gaussian]
         result[r] = views[r]._replace(sketch=x.sketch._replace(maps=maps, doubt=doubts[r]))
-    return result
+    return _with_common_partners(result, members, centres)
+
+
+def _with_common_partners(
+    views: list[View], members: np.ndarray, centres: np.ndarray
+) -> tuple[list[View], np.ndarray]:
+    """Lay every recording's doubt along the population's maps. Its own differ a little from the
+    others', and doubts in slightly different directions would seem to settle each other."""
+    sums, sizes = np.zeros_like(centres), []
+    for view, own in zip(views, members, strict=True):
+        maps, seen = view.maps[own[own >= 0]], centres[own >= 0] @ view.projector
+        lengths = np.linalg.norm(maps, axis=1) / np.linalg.norm(seen, axis=1)
+        sizes.append(np.copysign(lengths, np.vecdot(maps, seen))[:, None])
+        sums[own >= 0] += maps / sizes[-1] + centres[own >= 0] - seen
+    centres = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    for r, (view, own) in enumerate(zip(views, members, strict=True)):
+        partners = view.maps
+        partners[own[own >= 0]] = sizes[r] * centres[own >= 0] @ view.projector
+        views[r] = view._replace(partners=partners)
+    return views, centres
