@@ -45,10 +45,10 @@ class GroupBICA(BaseEstimator):
 
     Parameters
     ----------
-    n_components : int, None or "auto"
-        The sources in each recording, its own included, or its rank if that is less. How many the
-        population has is learned.
-    lags, noise, blocks, thin, hyperparameters, draws, max_draws, tune, chains, correction
+    n_components : int, float, None or "auto"
+        The sources in each recording, its own included, as in `bica.BICA`. A recording of lower
+        rank gets that many. How many sources the population has is learned.
+    picks, lags, noise, blocks, thin, hyperparameters, draws, max_draws, tune, chains, correction
         As in `bica.BICA`, for each recording.
     folder : path, optional
         Keep each recording's results there and not in memory. A stopped run then resumes, and
@@ -87,8 +87,9 @@ class GroupBICA(BaseEstimator):
 
     def __init__(
         self,
-        n_components: int | str | None = "auto",
+        n_components: float | str | None = "auto",
         *,
+        picks: Any = None,
         lags: int | str = "auto",
         noise: str = "auto",
         blocks: int | None = None,
@@ -105,6 +106,7 @@ class GroupBICA(BaseEstimator):
         progressbar: bool = True,
     ) -> None:
         self.n_components = n_components
+        self.picks = picks
         self.lags = lags
         self.noise = noise
         self.blocks = blocks
@@ -220,7 +222,7 @@ class GroupBICA(BaseEstimator):
         """Fit a new recording under the population's prior and with its labels. The population and
         the other fits stay as they are. Returns the `fit`, its `presence` and its `labels`."""
         check_is_fitted(self, "idata_")
-        X, digest = read_recording(X)
+        X, digest = read_recording(X, self.picks)
         settings = seeded(self._settings(self._described["seed"]), digest)
         if digest in (known := self._described["data"]):
             raise ValueError(
@@ -275,6 +277,8 @@ class GroupBICA(BaseEstimator):
         """Write the population and every recording's fit to one netCDF file, for `bica.load`."""
         check_is_fitted(self, "idata_")
         parameters = self.get_params() | {"folder": None}
+        if isinstance(self.picks, slice):
+            parameters["picks"] = {"slice": [self.picks.start, self.picks.stop, self.picks.step]}
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         described = self._described | {"parameters": parameters}
@@ -320,6 +324,8 @@ def load(path: str | os.PathLike[str]) -> BICA | GroupBICA:
         return estimator.load(path)
     idata, population, described = read_group(path)
     group = GroupBICA(**described["parameters"])
+    if isinstance(group.picks, dict):
+        group.picks = slice(*group.picks["slice"])
     group._set_results(idata, population, described)
     group._file = Path(path).resolve()  # type: ignore[attr-defined]
     loaders: list[Any] = [None] * len(described["names"])

@@ -1,6 +1,7 @@
 """The two fits of one recording. They need nothing but their arguments, so they run anywhere."""
 
 import warnings
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -25,8 +26,9 @@ def fit_recording(X: Any, settings: dict[str, Any]) -> BICA:
     # BLAS rounds by its number of threads, which differs from one kind of worker to another.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         if isinstance(count := settings["n_components"], Integral):
-            rank = len(screen(X, "auto", allow_missing=True).channels)
-            settings = settings | {"n_components": min(int(count), rank)}
+            with suppress(ValueError):  # the fit will say what is wrong, if anything is
+                rank = len(screen(X, "auto", picks=settings["picks"], allow_missing=True).channels)
+                settings = settings | {"n_components": min(int(count), rank)}
         fit = BICA(**settings).fit(X)
     if fit.posterior_.attrs["stopped"] == "interrupted":
         raise KeyboardInterrupt

@@ -22,12 +22,13 @@ from bica.group.sketch import Sketch
 Job = Callable[[Any, dict[str, Any]], Any]
 
 
-def read_recording(item: Any) -> tuple[Any, str]:
+def read_recording(item: Any, picks: Any) -> tuple[Any, str]:
     """The data that a path, a function or the data itself gives, and a digest of it."""
     X = item() if callable(item) else item
     if isinstance(X, str | os.PathLike):
-        X = read_table(X).frame
-    table = as_table(X)
+        file = read_table(X)
+        X = file.table if picks is None else file.frame if file.info is None else file.recording
+    table = as_table(X, picks=picks)
     rows = np.ascontiguousarray(table.values), table.index.to_numpy(), table.bad_rows
     return X, joblib.hash((table.names, list(table.index.names), *rows))
 
@@ -146,7 +147,7 @@ class Stages:
         yield from ((r, Checkpoints.read(self.paths[r])) for r in done)
 
     def _read(self, r: int) -> tuple[Any, str]:
-        X, digest = read_recording(self.items[r])
+        X, digest = read_recording(self.items[r], self.settings["picks"])
         if self.digests.setdefault(r, digest) != digest:
             raise ValueError("Its data changed during the run.")
         if (first := min(at for at, x in self.digests.items() if x == digest)) != r:

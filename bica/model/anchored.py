@@ -69,6 +69,6 @@ class AnchoredPrior(MixingPrior):
         return replace(pilot, mixing=mixing * sd, unmixing=unmixing / sd)
 
     def confounded(self, near_gaussian: np.ndarray) -> np.ndarray:
-        """Those of the near-Gaussian sources that this prior does not separate either."""
-        left = np.setdiff1d(near_gaussian, self.anchored)
-        return left if len(left) > 1 else left[:0]
+        """Marks those of the marked sources that this prior does not separate either."""
+        left = near_gaussian & ~np.isin(range(len(near_gaussian)), self.anchored)
+        return left & (left.sum() > 1)
