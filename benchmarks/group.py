@@ -160,7 +160,7 @@ def eeg(folder):
         for subject in eeg_data.SUBJECTS
         for run in eeg_data.RUNS
     }
-    group = bica.GroupBICA(12, folder=folder, random_state=FIRST_SEED, **SETTINGS)
+    group = bica.GroupBICA(10, folder=folder, random_state=FIRST_SEED, **SETTINGS)
     print(group.set_params(max_draws=100).fit(runs).summary())
     left = []
     for r, (fit, run) in enumerate(zip(group.fits_, runs.values(), strict=True)):
@@ -174,12 +174,12 @@ def eeg(folder):
     print(f"The first runs give {len(first)} sources and the second {len(second)}, with cosines")
     print(matched(np.array(second), np.array(first))[2].round(2))
     pictures = Path(__file__).parents[1] / "docs"
-    maps = plots.scalp_maps(group, eeg_data.recording(1, 3).info)
+    maps = plots.scalp_maps(group)
     maps[0].figure.savefig(pictures / "group-maps.png", dpi=90)
     plots.presence(group).figure.savefig(pictures / "group-presence.png", dpi=90)
 
 
-STUDIES = {coverage: 50, short: 8, long: 4, planted: 10, unrelated: 20, scaling: 1}
+STUDIES = {coverage: 50, short: 6, long: 3, planted: 10, unrelated: 20, scaling: 1}
 
 if __name__ == "__main__":
     studies = {study.__name__: study for study in STUDIES}

@@ -94,7 +94,9 @@ class CommonChannels:
             common = projector @ (1 / self.unit)
             projector -= np.outer(common, common) / (common @ common)
         carry = select / self.unit @ projector
-        return View(sketch, projector, carry, float(log_gain) - self._mean_gain, sketch.maps @ carry)
+        return View(
+            sketch, projector, carry, float(log_gain) - self._mean_gain, sketch.maps @ carry
+        )
 
     def to_recording(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """The matrix (channel, own channel) that gives a map as the recording would show it, and

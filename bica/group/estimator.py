@@ -28,6 +28,8 @@ from bica.group.stages import Checkpoints, Stages, read_recording, seeded
 from bica.group.storage import StoredFits, is_group_file, read_group, read_member, write_group
 from bica.group.summary import GroupSummary, summarise_group
 
+_COLUMNS = ["rows", "channels", "sources", "converged", "failure"]
+
 
 class RecordingFit(NamedTuple):
     """A new recording's `fit`, with its row of `presence_` and of `labels_`."""
@@ -81,6 +83,8 @@ class GroupBICA(BaseEstimator):
         For each recording by name: its size, its sources, and whether its chains converged.
     failures_ : dict
         The reason for each recording, by name, that could not be fitted.
+    checkpoints_ : list of Path
+        The files in `folder` that this fit made or used. `fits_` reads from them.
     channel_names_ : list of str
         Those of any recording.
     """
@@ -155,6 +159,7 @@ class GroupBICA(BaseEstimator):
         rows: list[dict[str, Any]] = [{} for _ in named]
         for r, fit in stages.run("fit", jobs.fit_recording, lambda r: priors[r]()):
             rows[r] = {"rows": len(fit.kept_rows_), "sources": fit.n_components_}
+            rows[r]["channels"] = fit.n_features_in_
             rows[r]["converged"] = bool(fit.convergence_.converged)
             fits[r] = fit
             if checkpoints:
@@ -163,8 +168,10 @@ class GroupBICA(BaseEstimator):
             rows[r] = {"failure": reason}
         described = {"names": list(named), "pooled": pooled, "rows": rows, "seed": seed}
         described["data"] = {stages.digests[r]: stages.names[r] for r in pooled}
+        self._file: Path | None = None  # from which `fits_` reads, after `load`
         self._set_results(xr.DataTree.from_dict({"posterior": posterior}), population, described)
         self.fits_: Sequence[BICA | None] = StoredFits(fits) if checkpoints else fits
+        self.checkpoints_ = checkpoints.used if checkpoints else []
         self._warn()
         return self
 
@@ -189,11 +196,11 @@ class GroupBICA(BaseEstimator):
         self.labels_ = np.full(self.presence_.shape, -1)
         for r, view, members in zip(pooled, population.views, population.members, strict=True):
             self.labels_[r] = labels_of(members, len(view.maps))
-        table = pd.DataFrame(described["rows"], names, ["rows", "sources", "converged", "failure"])
-        table.insert(2, "shared", pd.Series((population.members >= 0).sum(axis=1), names[pooled]))
+        table = pd.DataFrame(described["rows"], names, _COLUMNS)
+        table.insert(3, "shared", pd.Series((population.members >= 0).sum(axis=1), names[pooled]))
         gains = np.exp([view.log_gain for view in population.views])
-        table.insert(3, "gain", pd.Series(gains, names[pooled]))
-        counts = dict.fromkeys(["rows", "sources", "shared"], "Int64")
+        table.insert(4, "gain", pd.Series(gains, names[pooled]))
+        counts = dict.fromkeys(["rows", "channels", "sources", "shared"], "Int64")
         self.recordings_ = table.astype(counts | {"converged": "boolean", "failure": "str"})
         self.failures_ = table["failure"].dropna().to_dict()
 
@@ -283,8 +290,8 @@ class GroupBICA(BaseEstimator):
             parameters["random_state"] = None
         described = self._described | {"parameters": parameters}
         write_group(path, self.idata_, self._population, self.fits_, described)
-        if getattr(self, "_file", None) == Path(path).resolve():  # its fits have just been replaced
-            self.fits_ = load(path).fits_  # type: ignore[union-attr]
+        if self._file == Path(path).resolve():  # its fits have just been replaced
+            self.fits_ = _load_group(path).fits_
 
 
 def _by_name(recordings: Any) -> dict[str, Any]:
@@ -315,23 +322,25 @@ def _with_prior(read: Callable[[], BICA], prior: Callable[[], Any]) -> BICA:
     return read().set_params(prior=prior())
 
 
-def load(path: str | os.PathLike[str]) -> BICA | GroupBICA:
+def load(path: str | os.PathLike[str]) -> Any:
     """Open a fit or a group that `save` or `bica fit` wrote. No code in the file is run.
 
     A group reads each recording's fit from the file when it is asked for.
     """
-    if not is_group_file(path):
-        return estimator.load(path)
+    return _load_group(path) if is_group_file(path) else estimator.load(path)
+
+
+def _load_group(path: str | os.PathLike[str]) -> GroupBICA:
     idata, population, described = read_group(path)
     group = GroupBICA(**described["parameters"])
     if isinstance(group.picks, dict):
         group.picks = slice(*group.picks["slice"])
     group._set_results(idata, population, described)
-    group._file = Path(path).resolve()  # type: ignore[attr-defined]
+    group._file, group.checkpoints_ = Path(path).resolve(), []
     loaders: list[Any] = [None] * len(described["names"])
     for at, r in enumerate(described["pooled"]):
         if digest := described["digests"][r]:
-            read = partial(read_member, group._file, r, digest)  # type: ignore[attr-defined]
+            read = partial(read_member, group._file, r, digest)
             prior = partial(population.own_prior, at, group.identified_)
             loaders[r] = partial(_with_prior, read, prior)
     group.fits_ = StoredFits(loaders)

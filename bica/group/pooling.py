@@ -155,7 +155,9 @@ class PooledSource:
         sizes, errors = [], []
         for (view, source), found in zip(self.members, self.deviations, strict=True):
             seen = view.projector @ self.centre
-            errors.append(seen @ view.covariance(source, FOLDED) @ seen / (found.size * (seen @ seen)) ** 2)
+            errors.append(
+                seen @ view.covariance(source, FOLDED) @ seen / (found.size * (seen @ seen)) ** 2
+            )
             # The log of an sd whose square is unbiased is too low by about its own variance.
             sizes.append(np.log(abs(found.size)) + errors[-1] - view.log_gain)
         along = self._steps.weights @ _SPREADS**2 / len(self.centre)

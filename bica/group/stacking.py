@@ -101,7 +101,9 @@ def _own_turns(pairs: Sequence[np.ndarray]) -> list[tuple[float, float]]:
     return turns
 
 
-def sharpened(views: Sequence[View], members: np.ndarray, centres: np.ndarray) -> tuple[list[View], np.ndarray]:
+def sharpened(
+    views: Sequence[View], members: np.ndarray, centres: np.ndarray
+) -> tuple[list[View], np.ndarray]:
     """The views, with better maps for near-Gaussian sources wherever the stacked rows give any,
     and the centres of those. `members` is (recording, population source)."""
     turned = {

@@ -48,12 +48,14 @@ class Checkpoints:
         if self.folder.exists() and not self.folder.is_dir():
             raise ValueError(f"{folder} is a file, and a folder is needed for the work so far.")
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.used: list[Path] = []
 
     def seed(self, fresh: int) -> int:
         """The seed of an earlier run that was given none, or else that one."""
+        self.used.append(path := self.folder / "bica-seed.txt")
         with suppress(OSError, ValueError):
-            return int((self.folder / "bica-seed.txt").read_text())
-        with atomic_path(self.folder / "bica-seed.txt") as temporary:
+            return int(path.read_text())
+        with atomic_path(path) as temporary:
             temporary.write_text(str(fresh))
         return fresh
 
@@ -61,7 +63,9 @@ class Checkpoints:
         deciding = {k: x for k, x in settings.items() if k not in ("n_jobs", "prior")}
         prior = [getattr(settings.get("prior"), x, None) for x in ("constants", "B", "anchored")]
         digest = joblib.hash((version("bica"), repr(sorted(deciding.items())), prior))
-        return self.folder / f"bica-{kind}-{digest}.{'npz' if kind == 'sketch' else 'nc'}"
+        suffix = "npz" if kind == "sketch" else "nc"
+        self.used.append(self.folder / f"bica-{kind}-{digest}.{suffix}")
+        return self.used[-1]
 
     @staticmethod
     def read(path: Path) -> Sketch | BICA | None:

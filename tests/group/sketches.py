@@ -44,7 +44,7 @@ def gaussian_sketch(rng, maps, sources, noise=0.5):
     signal = np.cov(series) - noise**2 * np.linalg.inv(maps @ maps.T)
     root = np.linalg.cholesky(signal) @ ortho_group.rvs(m, random_state=rng)
     return sketch(rng, maps, error=noise / rows**0.5)._replace(
-        maps=root.T @ maps,
+        maps=root.T @ maps + noise / rows**0.5 * rng.standard_normal((m, n)),
         doubt=1e3 * (1 - np.eye(m)),
         gaussian=np.arange(m),
         series=np.linalg.solve(root, series),

@@ -1,0 +1,36 @@
+"""A group as one HTML page that needs no other file and runs no script. `page.html` is its text."""
+
+import os
+from functools import partial
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from bica.data.writers import atomic_path, check_writable
+from bica.group import plots
+from bica.plots import mixing
+from bica.report import html_table
+from bica.report.pictures import plot_picture
+
+_MOST_ENTRIES = 4096  # of the maps, that a page can show as a table
+
+
+def write_group_report(group: Any, path: str | os.PathLike[str], *, title: str = "") -> None:
+    """Write a GroupBICA's verdicts, maps, spreads and recordings as one HTML page."""
+    summary = group.summary()
+    check_writable(path)
+    pages = Environment(loader=PackageLoader("bica.group", "."), autoescape=True, trim_blocks=True)
+    pages.filters["table"] = html_table
+    figures = {"mixing": mixing, "spreads": plots.spreads, "presence": plots.presence}
+    if plots.head(group):
+        figures["mixing"] = plots.scalp_maps
+    page = pages.get_template("page.html").render(
+        group=group,
+        name=title,
+        summary=summary,
+        recordings=summary.recordings[summary.recordings["failure"].isna()].drop(columns="failure"),
+        pictures={name: partial(plot_picture, plot, group) for name, plot in figures.items()},
+        most_entries=_MOST_ENTRIES,
+    )
+    with atomic_path(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
