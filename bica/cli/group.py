@@ -25,7 +25,7 @@ def run(options: Namespace) -> None:
     )
     check_outputs([(out, ".nc"), (options.report, ".html .htm"), *checked], *options.file)
     earlier = identity(out) if options.out else None
-    # Not named after a numbered default, which changes once a run with a failed file has written it.
+    # Not after a numbered default name, which changes once a run with a failed file has taken it.
     folder = Path(f"{options.out or 'group.nc'}.parts")
     say(f"Fitting {counted(options.file, 'file')}. The work so far is kept in {folder}.", "")
     group = bica.GroupBICA(

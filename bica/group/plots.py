@@ -50,7 +50,7 @@ def spreads(group: Any, *, prob: float = 0.9, ax: Any = None) -> Axes:
 
 
 def head(group: Any) -> tuple[ScalpLayout, list[str]] | None:
-    """The sensors of the recording with the most channels, if they have positions, and its names."""
+    """The sensors of the recording with the most channels, if they are placed, and its names."""
     fitted = group.recordings_.reset_index().query("failure.isna()")
     fit = group.fits_[fitted["channels"].idxmax()] if len(fitted) else None
     layouts = scalp_layouts(fit) if fit else []

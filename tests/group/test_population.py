@@ -49,7 +49,9 @@ def test_a_recordings_prior_is_made_without_it():
     maps = unit_maps(rng, 2, 12)
     population = Population([sketch(rng, varied(rng, maps, 0.05)) for _ in range(2)])
     prior = population.own_prior(0, np.ones(2, bool))
-    own, other = (view.sketch.maps[k] for view, k in zip(population.views, population.members, strict=True))
+    own, other = (
+        view.sketch.maps[k] for view, k in zip(population.views, population.members, strict=True)
+    )
 
     def distance(a, b):
         return 1 - np.vecdot(a, b) ** 2 / np.vecdot(a, a) / np.vecdot(b, b)
@@ -64,7 +66,7 @@ def test_a_source_in_half_of_the_recordings():
         own = [np.vstack([maps[:2], maps[2] if x else rng.normal(size=8)]) for x in present]
         population = Population([sketch(rng, varied(rng, x)) for x in own])
         assert len(population.clusters) == 3
-        right += [*(population.presence[:, 2] > 0.5) == present]
+        right += list((population.presence[:, 2] > 0.5) == present)
     assert np.mean(right) >= 0.9
 
 
