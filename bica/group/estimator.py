@@ -253,7 +253,7 @@ class GroupBICA(BaseEstimator):
         """
         check_is_fitted(self, "idata_")
         sets = [self._places(some) for some in (first, second)]
-        if len(np.intersect1d(*sets)):
+        if set(sets[0]) & set(sets[1]):
             raise ValueError("The two sets share a recording. Put each in one set only.")
         rng = np.random.default_rng(self._described["seed"])
         return self._population.draw(rng, sets[0]) - self._population.draw(rng, sets[1])

@@ -69,6 +69,7 @@ class PooledSource:
         # A channel that no member has is as large as any other. Nothing else is assumed.
         self._prior = np.diag(np.where(unseen, len(centre), 1.0))
         self.sphericity = 1.0
+        self._steps: Steps
         for step in range(_STEPS):
             if step:
                 moved = self.centre + self._steps.weights @ self._steps.mean

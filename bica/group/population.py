@@ -77,7 +77,7 @@ class Population:
         maps = np.full((*shape, len(self.channels.names)), np.nan)
         log_size, spread = np.full((2, *shape), np.nan)
         rows = slice(None) if among is None else among
-        for j in np.flatnonzero((self.members[rows] >= 0).any(axis=0)):
+        for j in np.flatnonzero((self.members[rows] >= 0).any(axis=0)).tolist():
             pooled = self.sources[j] if among is None else self._pooled(j, among)
             maps[:, j], log_size[:, j], spread[:, j] = pooled.draw(shape[0], rng).values()
         chances = self.presence[rows]
@@ -152,7 +152,7 @@ class Population:
         for j in np.flatnonzero(members >= 0):
             pooled, at = self.sources[j], labels[j]
             found = deviation(view, members[j], pooled.centre)
-            member = None if recording is None else (self.members[:recording, j] >= 0).sum()
+            member = None if recording is None else int((self.members[:recording, j] >= 0).sum())
             centre, scatter = pooled.prediction(found, member)
             # Only the direction is borrowed: the size may be anything within about its own.
             mean[at] = abs(found.size) * centre @ to_own

@@ -21,14 +21,16 @@ def write_group_report(group: Any, path: str | os.PathLike[str], *, title: str =
     check_writable(path)
     pages = Environment(loader=PackageLoader("bica.group", "."), autoescape=True, trim_blocks=True)
     pages.filters["table"] = html_table
-    figures = {"mixing": mixing, "spreads": plots.spreads, "presence": plots.presence}
+    figures: dict[str, Any] = {"mixing": mixing}
+    figures |= {"spreads": plots.spreads, "presence": plots.presence}
     if plots.head(group):
         figures["mixing"] = plots.scalp_maps
+    fitted = summary.recordings.query("failure.isna()").drop(columns="failure")
     page = pages.get_template("page.html").render(
         group=group,
         name=title,
         summary=summary,
-        recordings=summary.recordings[summary.recordings["failure"].isna()].drop(columns="failure"),
+        recordings=fitted.rename(columns={"channels": "n channels", "sources": "n sources"}),
         pictures={name: partial(plot_picture, plot, group) for name, plot in figures.items()},
         most_entries=_MOST_ENTRIES,
     )

@@ -27,7 +27,7 @@ class _Turned:
 
     def __init__(self, view: View, members: np.ndarray, centres: np.ndarray) -> None:
         sketch = view.sketch
-        held = np.flatnonzero(np.isin(members, sketch.gaussian))
+        held = np.flatnonzero(np.isin(members, sketch.gaussian)).tolist()
         self.place = {j: sketch.gaussian.tolist().index(members[j]) for j in held}
         # A source of the recording's own stays as near to where it is as the others let it.
         wanted = 1e-3 * np.eye(len(sketch.gaussian))

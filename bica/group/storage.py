@@ -106,7 +106,9 @@ def read_group(path: str | os.PathLike[str]) -> tuple[xr.DataTree, Population, d
             described = json.loads(tree["description/content"].to_numpy().tobytes())
             idata = xr.DataTree.from_dict({"posterior": tree["posterior"].to_dataset().load()})
             nodes = [tree[f"{_OWN}/sketch_{r}"] for r in range(len(tree[_OWN].children))]
-            sketches = [Sketch(*(x[name].to_numpy()[()] for name in Sketch._fields)) for x in nodes]
+            sketches = [
+                Sketch._make(x[name].to_numpy()[()] for name in Sketch._fields) for x in nodes
+            ]
     except (OSError, RuntimeError, KeyError, ValueError) as error:
         raise ValueError(f"Cannot load {path}: it is damaged, or too new ({error}).") from error
     clusters = [

@@ -45,7 +45,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def group(files):
-    with pytest.warns(DataWarning, match="broken.csv' failed: Too few rows"):
+    with pytest.warns(DataWarning, match="broken.csv' failed: The data has 3 rows"):
         return estimator(folder=files[0].with_name("work")).fit(files)
 
 
