@@ -79,7 +79,7 @@ class Candidates:
         apart = np.where(larger, 1 - (self.maps @ self.maps.mT) ** 2, 1).min(axis=2)
         spare = apart < self.error
         self.maps[spare] = self.error[spare] = np.nan
-        for r, view in enumerate(views):  # which may be turned into each other in any way
+        for r, view in enumerate(views):  # near-Gaussian sources may be turned in any way
             count = max(len(view.sketch.gaussian), 1)
             self.error[r, view.sketch.gaussian] += FOLDED * np.log2(count)
         self.usable = np.isfinite(self.error)

@@ -52,7 +52,8 @@ class Population:
 
     @cached_property
     def presence(self) -> np.ndarray:
-        """(recording, source). It is over a half just where the recording is a member."""
+        """(recording, source). It is over a half just where the recording is a member, even if
+        the last round of matching left a close call on the other side."""
         chances = self.matcher.assign(self.clusters)[1]
         return np.where(self.members >= 0, chances.clip(0.501), chances.clip(max=0.499))
 

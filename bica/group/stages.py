@@ -62,7 +62,7 @@ class Checkpoints:
     def path(self, kind: str, settings: dict[str, Any]) -> Path:
         deciding = {k: x for k, x in settings.items() if k not in ("n_jobs", "prior")}
         prior = [getattr(settings.get("prior"), x, None) for x in ("constants", "B", "anchored")]
-        digest = joblib.hash((version("bica"), repr(sorted(deciding.items())), prior))
+        digest = joblib.hash((version("bica"), deciding, prior))
         suffix = "npz" if kind == "sketch" else "nc"
         self.used.append(self.folder / f"bica-{kind}-{digest}.{suffix}")
         return self.used[-1]
@@ -114,20 +114,19 @@ class Stages:
         title = "Fitting each recording " + ("with the others" if prior else "alone")
         task, done = progress.add_task(title, total=len(wanted)), []
         # If there are no workers, the chains of each fit share the cores instead.
-        threads = (
-            self.settings["n_jobs"] if joblib.effective_n_jobs(self.settings["n_jobs"]) == 1 else 1
-        )
+        n_jobs = self.settings["n_jobs"]
+        threads = n_jobs if joblib.effective_n_jobs(n_jobs) == 1 else 1
 
         def calls() -> Iterator[Any]:
             for r in wanted:
                 try:
                     X, digest = self._read(r)
+                    settings = seeded(self.settings, digest) | {"n_jobs": threads}
+                    settings |= {"prior": prior(r)} if prior else {}
                 except Exception as error:
                     self.failures[r] = _reason(error)
                     progress.advance(task)
                     continue
-                settings = seeded(self.settings, digest) | {"n_jobs": threads}
-                settings |= {"prior": prior(r)} if prior else {}
                 if self.checkpoints:
                     self.paths[r] = self.checkpoints.path(kind, settings)
                 if self.checkpoints and self.checkpoints.read(self.paths[r]) is not None:
@@ -136,9 +135,7 @@ class Stages:
                 else:
                     yield joblib.delayed(_attempt)(job, r, X, settings)
 
-        parallel = joblib.Parallel(
-            self.settings["n_jobs"], return_as="generator_unordered", batch_size=1
-        )
+        parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
         with progress:
             for r, result in parallel(calls()):
                 progress.advance(task)
