@@ -1,12 +1,12 @@
 """GroupBICA on simulated populations and on EEG: python benchmarks/group.py STUDY [--runs N]
 
-docs/group.md gives the results. Every fit has a budget of 150 draws in each chain.
+docs/group.md gives the results. A simulated fit has a budget of 150 draws in each chain.
 """
 
 import argparse
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import joblib
@@ -22,6 +22,7 @@ from bica.identify import matching_order
 
 SETTINGS = {"max_draws": 150, "n_jobs": 1, "progressbar": False}
 FIRST_SEED = 2000
+EEG_ROWS = 6144
 
 
 def first_stage(recordings, seed, sources=3):
@@ -123,8 +124,17 @@ def planted(seed):
     return {"found": len(centres), "right": np.mean(called == data.present[:, -1])}
 
 
+@cache
+def unrelated_sketches():
+    recordings = cohort(FIRST_SEED, related=False).recordings
+    return [view.sketch for view in first_stage(recordings, FIRST_SEED)[0].views]
+
+
 def unrelated(seed):
-    return {"found": len(first_stage(cohort(seed, related=False).recordings, seed)[0].clusters)}
+    """Each run shuffles the channels of the same ten fits, which gives them new maps."""
+    rng = np.random.default_rng(seed)
+    sketches = [x._replace(channels=rng.permutation(x.channels)) for x in unrelated_sketches()]
+    return {"found": len(Population(sketches).clusters)}
 
 
 def scaling(seed):
@@ -155,19 +165,23 @@ def eeg(folder):
 
     from bica.group import plots
 
+    def shortened(subject, run):
+        raw = eeg_data.recording(subject, run)
+        return raw.copy().crop(tmax=raw.times[EEG_ROWS - 1])
+
     runs = {
-        f"S{subject} run {run}": partial(eeg_data.recording, subject, run)
+        f"S{subject} run {run}": partial(shortened, subject, run)
         for subject in eeg_data.SUBJECTS
         for run in eeg_data.RUNS
     }
-    group = bica.GroupBICA(10, folder=folder, random_state=FIRST_SEED, **SETTINGS)
-    print(group.set_params(max_draws=100).fit(runs).summary())
-    left = []
-    for r, (fit, run) in enumerate(zip(group.fits_, runs.values(), strict=True)):
-        shares = eeg_data.blink_left(*run.args, fit.transform(run()), 1e6 * fit.mixing_.T)
-        left.append(np.where(group.labels_[r] >= 0, shares[group.labels_[r]], np.nan))
-    blink = np.nanmedian(np.nan_to_num(left, nan=1), axis=0).argmin()
-    print(f"Source {blink} is the blink. Removing it leaves", np.round(np.array(left)[:, blink], 2))
+    settings = SETTINGS | {"noise": "none", "chains": 2, "max_draws": 60, "tune": 40}
+    group = bica.GroupBICA(8, folder=folder, random_state=FIRST_SEED, **settings).fit(runs)
+    print(group.verdicts_.round(2).to_string(), flush=True)
+    for fit, run in zip(group.fits_, runs.values(), strict=True):
+        if fit is not None:
+            sources = fit.transform(eeg_data.recording(*run.args))
+            left = eeg_data.blink_left(*run.args, sources, 1e6 * fit.mixing_.T)
+            print(f"{run.args}: removing source {left.argmin()} leaves {left.min():.2f} of a blink")
 
     sketches = [view.sketch for view in group._population.views]
     first, second = ([x.centre for x in Population(sketches[at::2]).clusters] for at in (0, 1))
