@@ -265,7 +265,7 @@ class BICA(RowMethods):
         """Write the whole fit to one netCDF file, for `bica.load` or ArviZ."""
         check_is_fitted(self)
         parameters = self.get_params()
-        if callable(self.prior):
+        if not isinstance(self.prior, str):
             parameters["prior"] = _USER_PRIOR
         if self.restrictions is not None:
             parameters["restrictions"] = restriction_table(self.restrictions, self.channel_names_)

@@ -46,7 +46,7 @@ LAYERS = [
     {"trust"},
     {"inference", "summary", "row_methods"},
     {"estimator"},
-    {"cli", "report", "plots", "mne_export", "studies", "__main__", "__init__"},
+    {"cli", "group", "report", "plots", "mne_export", "studies", "__main__", "__init__"},
 ]
 
 

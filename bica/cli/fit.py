@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import bica
+from bica.cli import group
 from bica.cli.clean import check_removal, cleaned_output, write_cleaned
 from bica.cli.options import MODEL, READING, SAMPLING, flag, given
 from bica.cli.outputs import check_outputs, claimed, identity, named_after, say
@@ -27,6 +28,8 @@ _MOST_PRINTED = 12  # sources of a point estimate
 
 def run(options: Namespace) -> None:
     _check_options(options)
+    if options.group:
+        return group.run(options)
     data, labels = _read(options)
     (_fit_posterior if options.method == "bica" else _fit_point)(options, data, labels)
 

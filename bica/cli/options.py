@@ -194,7 +194,8 @@ def _fit(command: ArgumentParser) -> None:
             "help": "let the sources change between N stretches, or with a column's labels",
         },
     }
-    _add(command, "model", separating | MODEL)
+    several = {"action": "store_true", "help": "each FILE is a recording: find what they share"}
+    _add(command, "model", separating | MODEL | {"group": several})
     _add(command, "reading the file", READING)
     _add(command, "sampling", SAMPLING | _RUNNING)
 

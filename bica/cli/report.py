@@ -4,7 +4,8 @@ from argparse import Namespace
 from contextlib import nullcontext
 
 from bica.cli.outputs import check_outputs, claimed, named_after, say
-from bica.estimator import load
+from bica.group.estimator import GroupBICA, load
+from bica.group.report import write_group_report
 from bica.report import write_report
 
 
@@ -13,5 +14,6 @@ def run(options: Namespace) -> None:
     check_outputs([(out, ".html .htm")], options.file)
     fit = load(options.file)
     with nullcontext(out) if options.out else claimed(out) as out:
-        write_report(fit, out, title=options.file.name)
+        write = write_group_report if isinstance(fit, GroupBICA) else write_report
+        write(fit, out, title=options.file.name)
     say(f"Wrote the report to {out}.")

@@ -201,6 +201,8 @@ def fixed_bounds(model: pm.Model, name: str) -> np.ndarray | None:
 
 def mixing_prior(spec: ModelSpec) -> MixingPrior:
     A, given = spec.pilot.mixing, spec.hyper.channel_scale
+    if isinstance(spec.prior, MixingPrior):
+        return spec.prior
     if callable(spec.prior):
         return UserPrior(spec.prior, A)
     unit = spec.pilot.scale / len(A) ** 0.5 if given is None else np.full(A.shape[1], given, float)

@@ -15,6 +15,7 @@ from bica.data.screened import Screened
 from bica.data.screening import screen
 from bica.densities.gaussianity import looks_gaussian
 from bica.gaps.within_rows import gaussian_completion
+from bica.model.anchored import AnchoredPrior
 from bica.model.graph import ICAModel
 from bica.model.mixing import PRIORS, UserPrior, fixed_bounds
 from bica.model.restrictions import restricted_count, restriction_bounds, restriction_table
@@ -148,7 +149,7 @@ def build_model(
 def _check_settings(
     prior: Prior, hyper: Hyperparameters, restrictions: Any, covariates: Any
 ) -> None:
-    if not callable(prior):
+    if not (callable(prior) or isinstance(prior, AnchoredPrior)):
         check_choice("A named prior", prior, PRIORS)
     if restrictions is not None and prior != "normal":
         raise ValueError(
@@ -172,6 +173,8 @@ def _specified(
 ) -> ModelSpec:
     """The spec of the chosen model, for the `kept` rows."""
     data, pilot = fitter.data, fitter.searched(choice.sources)
+    if isinstance(prior, AnchoredPrior):
+        pilot = prior.placed(pilot, fitter.covariance)
     rows = slice(None) if len(kept) == len(fitter.block) else kept  # a slice makes no copy
     exact = bool(fitter.lags) or fitter.noise == "none"
     table = fitted_rows(fitter, rows, exact)
@@ -190,6 +193,8 @@ def _specified(
         left = _dependence_left(table, pilot, not exact)
         gains = fitter.gains(pilot, kept) / (left.typical if left else 1)
         confounded = ar.alike(looks_gaussian(gains))
+    if isinstance(prior, AnchoredPrior):
+        confounded = prior.confounded(confounded)
     refitter = Refitter(fitter, pilot, kept)
     findings = Findings(
         notes=[*data.notes, *fitter.gauges.notes(data.kept_names, table.gauges)],

@@ -137,6 +137,8 @@ def read_fit(path: str | os.PathLike[str]) -> tuple[dict[str, xr.Dataset], xr.Da
             f"Cannot load {path}: the file opens, but xarray cannot decode it ({error})."
         ) from error
     groups = {name: node.to_dataset() for name, node in tree.children.items()}
+    if "bica_group" in groups:
+        raise ValueError(f"{path} holds a group. Save one of its fits_ to use here.")
     version = groups["bica"].attrs.get("format_version") if "bica" in groups else None
     if version is not None and version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(

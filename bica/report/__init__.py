@@ -55,7 +55,7 @@ def write_report(fit: Any, path: str | os.PathLike[str], *, title: str = "") -> 
     require_bayesian(fit)
     check_writable(path)
     pages = Environment(loader=PackageLoader("bica.report", "."), autoescape=True, trim_blocks=True)
-    pages.filters |= {"table": _table, "number": "{:,}".format}
+    pages.filters |= {"table": html_table, "number": "{:,}".format}
     page = pages.get_template("page.html").render(
         fit=fit,
         name=title,
@@ -95,7 +95,7 @@ def _chains(fit: Any) -> pd.DataFrame:
     )
 
 
-def _table(frame: pd.DataFrame) -> str:
+def html_table(frame: pd.DataFrame) -> str:
     cells = frame.reset_index()
     for name in _FORMATS.keys() & cells.columns:
         cells[name] = cells[name].map(_FORMATS[name], na_action="ignore")
