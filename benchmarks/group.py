@@ -22,7 +22,6 @@ from bica.identify import matching_order
 
 SETTINGS = {"max_draws": 150, "n_jobs": 1, "progressbar": False}
 FIRST_SEED = 2000
-EEG_ROWS = 6144
 
 
 def first_stage(recordings, seed, sources=3):
@@ -165,17 +164,13 @@ def eeg(folder):
 
     from bica.group import plots
 
-    def shortened(subject, run):
-        raw = eeg_data.recording(subject, run)
-        return raw.copy().crop(tmax=raw.times[EEG_ROWS - 1])
-
     runs = {
-        f"S{subject} run {run}": partial(shortened, subject, run)
+        f"S{subject} run {run}": partial(eeg_data.recording, subject, run)
         for subject in eeg_data.SUBJECTS
         for run in eeg_data.RUNS
     }
-    settings = SETTINGS | {"noise": "none", "chains": 2, "max_draws": 60, "tune": 40}
-    group = bica.GroupBICA(8, folder=folder, random_state=FIRST_SEED, **settings).fit(runs)
+    settings = SETTINGS | {"chains": 2, "max_draws": 100}
+    group = bica.GroupBICA(15, folder=folder, random_state=FIRST_SEED, **settings).fit(runs)
     print(group.verdicts_.round(2).to_string(), flush=True)
     for fit, run in zip(group.fits_, runs.values(), strict=True):
         if fit is not None:
@@ -193,7 +188,7 @@ def eeg(folder):
     plots.presence(group).figure.savefig(pictures / "group-presence.png", dpi=90)
 
 
-STUDIES = {coverage: 50, short: 3, long: 3, planted: 10, unrelated: 20, scaling: 1}
+STUDIES = {coverage: 50, short: 10, long: 5, planted: 10, unrelated: 20, scaling: 1}
 
 if __name__ == "__main__":
     studies = {study.__name__: study for study in STUDIES}
