@@ -2,7 +2,7 @@
 
     pytest benchmarks/against_nuts.py
 
-PyTensor compiles each model's gradient, so this takes several minutes. The suite runs two of them.
+PyTensor compiles each model's gradient, so this takes several minutes.
 """
 
 import numpy as np

@@ -35,7 +35,9 @@ print(*fit.summary().verdict, sep="\n")
 order, _ = matched(fit.mixing_, truth)
 sources, draws = fit.transform(spectra), fit.mixing_draws()
 lower, upper = draws.quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
-figure, axes = plt.subplots(3, 2, sharex="col", figsize=(9, 6), width_ratios=[2, 1], layout="constrained")
+figure, axes = plt.subplots(
+    3, 2, sharex="col", figsize=(9, 6), width_ratios=[2, 1], layout="constrained"
+)
 for (left, right), (at, sugar), j in zip(axes, enumerate(pure), order, strict=True):
     standard = (pure[sugar] - pure[sugar].mean()) / pure[sugar].std()
     left.plot(spectra.index, sources[:, j], linewidth=0.8, label="estimate")

@@ -2,14 +2,22 @@
 
 import numpy as np
 import pytest
-from calibration import LARGEST_Z, LEAST_P, SETTINGS, study, wrong_momentum
+from calibration import LARGEST_Z, LEAST_P, SETTINGS, study
+
+# Between them these have each likelihood with gaps, blocks, restrictions and covariates.
+# The benchmark runs the other settings too.
+SHORT_LIST = [
+    "noisy: square",
+    "noisy: restrictions, covariates, gaps",
+    "noisy: large, blocks, gaps",
+    "exact: restrictions, covariates, gaps",
+    "exact: large, noise, blocks, gaps",
+]
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", SHORT_LIST)
 def test_the_sampler_passes_where_each_planted_bug_is_caught(name):
-    # At 40 replications that bug's z would be about 6, too near the limit for every seed.
-    replications = 120 if wrong_momentum in SETTINGS[name][1] else 40
-    results = study(name, replications, sweeps=4, seed=0)
+    results = study(name, replications=40, sweeps=4, seed=0)
     z, p = results.pop("honest")
     assert z <= LARGEST_Z
     assert p >= LEAST_P

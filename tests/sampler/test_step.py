@@ -1,6 +1,5 @@
-"""The noisy model's sampler as a step method, and two of benchmarks/against_nuts.py's checks."""
+"""The tuned sampler as a PyMC step method."""
 
-import against_nuts
 import pymc as pm
 import pytest
 from monte_carlo import QUIET, assert_same_means
@@ -8,15 +7,7 @@ from monte_carlo import QUIET, assert_same_means
 import bica
 from bica.sampler.step import ICAStep
 
-pytestmark = against_nuts.pytestmark
-
-
-def test_agrees_with_nuts_on_appendix_g():
-    against_nuts.test_agrees_with_nuts_on_the_appendices("normal")
-
-
-def test_clipped_and_rounded_cells_agree_with_their_likelihood():
-    against_nuts.test_clipped_and_rounded_cells_agree_with_their_likelihood("channel")
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def test_step_method_gives_the_same_posterior_and_consistent_sources():
