@@ -84,7 +84,7 @@ def compare(
 
     Examples
     --------
-    >>> compare(["MICA", "FastICA"], "I(c)", runs=3, random_state=0).shape
+    >>> compare(["MICA", "FastICA"], "I(c)", runs=3, bootstrap=2, random_state=0).shape
     (6, 10)
     """
     check_count("runs", runs)

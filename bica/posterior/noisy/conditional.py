@@ -44,7 +44,8 @@ class Draws:
             densities = np.stack([np.log(theta), knots, bandwidth**2], axis=2)
         mixing = flat(posterior["A"], "source", "channel")
         offset = levels(posterior.transpose("chain", "draw", ..., "channel"))
-        return cls(mixing, offset.reshape(-1, *offset.shape[2:]).astype(float), sigma, densities)
+        offset = np.ascontiguousarray(offset.reshape(-1, *offset.shape[2:]), dtype=float)
+        return cls(mixing, offset, sigma, densities)
 
     def __len__(self) -> int:
         return len(self.mixing)
