@@ -107,7 +107,7 @@ def slope(seed):
         seed, **QUIET
     )
     for name, draws in {"instrumented": ours, "least squares": naive}.items():
-        yield name, {"coverage": covers(draws, truth).mean(), "ratio": (draws / truth).mean()}
+        yield name, {"coverage": covers(draws, truth).mean()}
 
 
 def main(study, runs=50, first=15_100):

@@ -16,7 +16,7 @@ def run(options: Namespace) -> None:
     if options.plot and options.plot.suffix.lower() not in _IMAGES.split():
         raise ValueError(f"--plot must end in one of {_IMAGES}, unlike {options.plot}.")
     check_outputs([(options.csv, ".csv"), (options.plot, _IMAGES)])
-    study = given(options, ["methods", "cases", "runs", "rows", "noise", "scaling"])
+    study = given(options, ["methods", "cases", "runs", "rows", "noise", "scaling", "bootstrap"])
     if "methods" in study:
         spelling = {name.lower(): name for name in METHODS}
         study["methods"] = [spelling.get(name.lower(), name) for name in study["methods"]]

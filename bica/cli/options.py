@@ -217,7 +217,7 @@ def _clean(command: ArgumentParser) -> None:
 
 
 def _compare(command: ArgumentParser) -> None:
-    methods = "of BICA, BICA-LU, MICA, FastICA, Picard, JADE, PearsonICA (default: the last five)"
+    methods = "of BICA, BICA-LU and, by default, MICA, FastICA, Picard, JADE, PearsonICA, jamica"
     study: dict[str, dict[str, Any]] = {
         "methods": _LIST | {"help": methods},
         "cases": _LIST | {"help": "such as thesis (the default), oblique, tall or 'II(c)'"},
@@ -225,6 +225,7 @@ def _compare(command: ArgumentParser) -> None:
         "rows": _COUNT | {"help": "default: the case's own"},
         "noise": {"type": float, "metavar": "SD", "help": "default: the case's own"},
         "scaling": {"choices": ["variance", "thesis"], "help": "of the Amari error"},
+        "bootstrap": {"type": int, "metavar": "N", "help": "refits for intervals (default: 20)"},
     }
     _add(command, "study", study | _RUNNING)
     outputs = {

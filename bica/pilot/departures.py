@@ -116,7 +116,8 @@ def _more_sources(fitter: PilotFitter, pilot: Pilot, count: int) -> dict[str, De
     own, none = matching_order(parts.T)[0], np.zeros((m, m))
     shares = parts**2 / (parts**2).sum(axis=1, keepdims=True) * shaped
     shares[range(m), own] = 0
-    further = shaped.sum() > (~looks_gaussian(gains)).sum()
+    # A fitted source that shared noise had blurred may regain its shape, and is not a further one.
+    further = shaped.sum() > (~looks_gaussian(gains)).sum() and np.delete(shaped, own).any()
     blend = shares[:, own] + np.diag(np.delete(shares, own, axis=1).sum(axis=1))
     found = {"enough sources": Departure(blend * further, [])}
     if fitter.noise == "none":

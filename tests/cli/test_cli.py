@@ -319,11 +319,14 @@ def test_demo_sets_the_truth_beside_the_matching_estimates(capsys):
 
 def test_compare_writes_what_the_library_computes(capsys):
     study = "--methods fastica,JADE --cases I(c),oblique --runs 2 --rows 200 --noise 0.1 --seed 3"
+    study += " --bootstrap 3"
     assert (
         main(["compare", *study.split(), "--jobs", "1", "--csv", "r.csv", "--plot", "b.svg"]) == 0
     )
-    options = {"runs": 2, "rows": 200, "noise": 0.1, "random_state": 3}
+    options = {"runs": 2, "rows": 200, "noise": 0.1, "bootstrap": 3, "random_state": 3}
     expected = bica.compare(["FastICA", "JADE"], ["I(c)", "oblique"], **options)
-    np.testing.assert_allclose(pd.read_csv("r.csv")["error"], expected["error"])
+    np.testing.assert_allclose(
+        pd.read_csv("r.csv")[["error", "width"]], expected[["error", "width"]]
+    )
     assert "mean rank" in capsys.readouterr().out and "<svg" in Path("b.svg").read_text()
     assert "Unknown method" in refusal(capsys, "compare", "--methods", "nothing")

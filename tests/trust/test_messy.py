@@ -277,15 +277,16 @@ def test_sample_keeps_its_safeguards_beside_added_variables():
         pm.Deterministic("twice", 2 * model["sigma"])
         with pytest.warns(ConvergenceWarning, match=r"0 \(near-Gaussian\), 1 \(near-Gaussian\)"):
             posterior = bica.sample(draws=100, random_state=0, progressbar=False)["posterior"]
-    # An angle that is uniform within 45 degrees has a sine whose sd is 0.43.
-    assert posterior["A"].std(("chain", "draw")).max() > 0.3
+    rows = posterior["A"].to_numpy()[:, :, 0] @ [1, 1j]
+    angles = np.angle(rows / rows.mean(), deg=True)  # uniform within 45 degrees either way
+    assert angles.std() == pytest.approx(90 / 12**0.5, rel=4 * (0.2 / angles.size) ** 0.5)
 
 
-@pytest.mark.parametrize(("case", "count"), [("oblique", 2), ("tall", 3)])
-def test_the_posterior_does_not_depend_on_a_channels_units(case, count):
+@pytest.mark.parametrize(("case", "count", "draws"), [("oblique", 2, 2000), ("tall", 3, 500)])
+def test_the_posterior_does_not_depend_on_a_channels_units(case, count, draws):
     X = bica.simulate(case, random_state=0).X
     units = np.r_[4, 1e-6, np.ones(X.shape[1] - 2)]
-    fits = [bica.BICA(count, **SHORT | {"draws": 500}).fit(x) for x in (X, X * units)]
+    fits = [bica.BICA(count, **SHORT | {"draws": draws}).fit(x) for x in (X, X * units)]
     assert_same_means(
         *(
             {name: fit.posterior_[name].to_numpy() / unit for name in ("A", "sigma", "mean")}
