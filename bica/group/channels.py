@@ -67,9 +67,9 @@ class CommonChannels:
         self.held = log_sd.count().to_numpy()  # by how many recordings
         self._usually_kept = kept.mean().to_numpy() > 0.5
         gains = (log_sd - log_sd.mean()).median(axis=1)
-        self._log_sd = log_sd.sub(gains - gains.mean(), axis=0).mean().to_numpy()
-        mixed = np.ptp(self._log_sd) > np.log(_MIXED_UNITS)
-        self.unit = np.exp(self._log_sd if mixed else np.full(len(self.names), self._log_sd.mean()))
+        self.log_sd = log_sd.sub(gains - gains.mean(), axis=0).mean().to_numpy()
+        mixed = np.ptp(self.log_sd) > np.log(_MIXED_UNITS)
+        self.unit = np.exp(self.log_sd if mixed else np.full(len(self.names), self.log_sd.mean()))
         self._mean_gain = 0.0
         self._mean_gain = float(np.mean([self.view(x).log_gain for x in sketches]))
 
@@ -83,7 +83,7 @@ class CommonChannels:
                 f"The recording shares fewer than {_FEWEST_CHANNELS} channels with the population, "
                 f"which has {listed(self.names)}. It has {listed(sketch.channels)}."
             )
-        log_gain = np.median(np.log(sketch.sd[used]) - self._log_sd[places[used]])
+        log_gain = np.median(np.log(sketch.sd[used]) - self.log_sd[places[used]])
         # A channel that follows from others here but not elsewhere, such as a bridged or an
         # interpolated one, does not show what its sensor would have.
         if not sketch.referenced:

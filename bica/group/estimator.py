@@ -86,7 +86,7 @@ class GroupBICA(BaseEstimator):
     checkpoints_ : list of Path
         The files in `folder` that this fit made or used. `fits_` reads from them.
     channel_names_ : list of str
-        Those of any recording.
+        Those of any recording. `channel_variance_` holds their typical variances.
     """
 
     def __init__(
@@ -189,6 +189,7 @@ class GroupBICA(BaseEstimator):
         self.mixing_ = self.posterior_["A"].to_numpy().mean(axis=(0, 1)).T
         self.n_components_ = self.mixing_.shape[1]
         self.channel_names_ = population.channels.names.tolist()
+        self.channel_variance_ = np.exp(2 * population.channels.log_sd)
         self.verdicts_ = population.verdicts(self.posterior_)
         self.identified_ = (self.verdicts_["verdict"] == "identified").to_numpy()
         self.presence_ = np.full((len(names), self.n_components_), np.nan)

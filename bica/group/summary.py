@@ -42,7 +42,8 @@ def summarise_group(
     if not len(sources):
         verdict = [f"The {pooled} share no source beyond chance, so each was fitted by itself."]
     for name, some in sources.groupby("verdict", sort=False):
-        verdict.append(f"{str(name).capitalize()}: {listed(some.index, '{}')}.")
+        named = f"source{'s' * (len(some) > 1)} {listed(some.index, '{}')}"
+        verdict.append(f"{str(name).capitalize()}: {named}.")
     if len(slow := recordings.index[~recordings["converged"].fillna(True)]):
         verdict.append(f"The chains have not converged for {listed(slow)}.")
     verdict += [f"'{name}' failed: {why}" for name, why in recordings["failure"].dropna().items()]

@@ -46,7 +46,7 @@ def mixing(
     prob : float
         The probability in each interval.
     standardise : bool, optional
-        Divide by each channel's sd under the fit. By default this is done if the sds differ more
+        Divide by each channel's sd. By default this is done if the sds differ more
         than tenfold, as they do in mixed units. The axis label says which.
     ax : array of Axes, optional
 
@@ -55,7 +55,7 @@ def mixing(
     array of Axes, one for each source
     """
     numbers, names = chosen(fit, which), fit.channel_names_
-    sd = np.sqrt((fit.mixing_**2).sum(axis=1) + getattr(fit, "noise_variance_", 0))
+    sd = np.sqrt(fit.channel_variance_)
     if standardise is None:
         standardise = sd.max() > 10 * sd[sd > 0].min()
     scale = np.where(sd > 0, sd, 1) if standardise else np.ones_like(sd)
