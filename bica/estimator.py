@@ -15,7 +15,7 @@ from bica.data.screened import Screened
 from bica.gaps.within_rows import gaussian_completion
 from bica.model.restrictions import restriction_table
 from bica.model.settings import Hyperparameters
-from bica.model.spec import ModelSpec
+from bica.model.spec import FittedRows, ModelSpec
 from bica.posterior.checks import Checks
 from bica.posterior.labels import channel_units, typical_turn, unshrinking
 from bica.posterior.rows import (
@@ -202,7 +202,7 @@ class BICA(RowMethods):
         if "coefficients" in posterior:
             coefficients = posterior["coefficients"].to_numpy().mean(axis=(0, 1))
             self.coefficients_ = (coefficients @ screened.expansion).T
-        self.noise_variance_ = _noise_variances(screened, unmixing.T @ A, noise)
+        self.noise_variance_ = _noise_variances(screened, spec.rows, unmixing.T @ A, noise)
         power = (draws**2).mean(axis=(0, 1))
         shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
         self.verdicts_ = self.convergence_.table(shares)
@@ -281,14 +281,16 @@ class BICA(RowMethods):
         write_fit(path, self.idata_, table, settings)
 
 
-def _noise_variances(data: Screened, explained: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _noise_variances(
+    data: Screened, rows: FittedRows, explained: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
     """A channel that was set aside has no noise of its own in the model, and that of the channels
     which it follows from may cancel in it, as under an average reference. So it gets the variance
     that the sources leave in it. `explained` maps a row to the sources' part of it."""
     variances = np.zeros(len(data.channel_names))
     if len(data.channels) < len(variances):
         left = (np.eye(len(noise)) - explained) @ data.expansion
-        variances = (gaussian_completion(data.values)[2] @ left * left).sum(axis=0)
+        variances = (gaussian_completion(rows.values - rows.trend)[2] @ left * left).sum(axis=0)
     variances[data.channels] = np.diag(noise)
     return variances + data.unreduced_variance
 

@@ -103,7 +103,9 @@ def summarise(
         ),
         *departure_sentences(convergence.verdicts.assumptions),
         _noise_sentence(noise, prob),
-        " ".join([_memory_sentence(spec.lags), *spec.findings.reasons]),
+        " ".join(
+            [_memory_sentence(spec.lags), *_structure_sentences(spec), *spec.findings.reasons]
+        ),
     ]
     notes = [
         *spec.findings.notes,
@@ -168,6 +170,18 @@ def _memory_sentence(lags: int) -> str:
     if not lags:
         return "The model takes the rows as independent."
     return f"Each source has a memory of {counted(range(lags), 'row')}."
+
+
+def _structure_sentences(spec: ModelSpec) -> list[str]:
+    sentences = []
+    if spec.restrictions is not None:
+        zero, signed = np.equal(*spec.restrictions), (spec.restrictions == 0).sum(axis=0) == 1
+        sentences.append(
+            f"Of A's entries, {zero.sum():,} are held at zero and {signed.sum():,} have a sign."
+        )
+    if regression := spec.rows.regression:
+        sentences.append(f"The mean depends on the covariates {listed(regression.names)}.")
+    return sentences
 
 
 def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:

@@ -86,6 +86,7 @@ def test_a_fit_with_covariates_is_saved_whole(fitted, tmp_path):
     np.testing.assert_allclose(loaded.transform(X), fit.transform(X, covariates=Z), atol=1e-9)
     np.testing.assert_allclose(loaded.source_draws(X, 8), fit.source_draws(X, 8), atol=1e-6)
     assert str(loaded.summary()) == str(fit.summary())
+    assert "depends on the covariates 'year', 'season'" in " ".join(loaded.summary().verdict)
     assert "coefficients" in loaded.model_.named_vars
 
 

@@ -36,6 +36,7 @@ def test_restrictions_hold_in_every_draw_fix_the_labels_and_are_saved(noise, tmp
     fit.save(tmp_path / "fit.nc")
     loaded = bica.load(tmp_path / "fit.nc")
     assert str(loaded.summary()) == str(fit.summary())
+    assert "2 are held at zero and 4 have a sign" in " ".join(loaded.summary().verdict)
     assert loaded.restrictions[1] == ["None", "-"] and "A_negative" in loaded.model_.named_vars
 
 

@@ -57,7 +57,7 @@ class Problem(ABC):
         parts = [[name for name in part if name in free] for part in (*_PARTS, mixing.start)]
         parts = [[model.mixing], *parts]
         starts = model.starts | {v.name: x for v, x in model.rvs_to_initial_values.items()}
-        starts |= {model.mixing: model.starts[model.mixing]} if model.derived else {}
+        starts |= model.mixing_starts((model.starts if model.derived else starts)[model.mixing])
         self.initial = {x: np.asarray(starts[x], float) for part in parts for x in part}
         self.added = added = compile_added(model, starts)
         self.draw_index = _indices({k: x.shape for k, x in self.initial.items()} | added.shapes)
