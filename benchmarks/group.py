@@ -188,7 +188,7 @@ def eeg(folder):
     plots.presence(group).figure.savefig(pictures / "group-presence.png", dpi=90)
 
 
-STUDIES = {coverage: 50, short: 10, long: 5, planted: 10, unrelated: 20, scaling: 1}
+STUDIES = {coverage: 50, short: 3, long: 3, planted: 10, unrelated: 20, scaling: 1}
 
 if __name__ == "__main__":
     studies = {study.__name__: study for study in STUDIES}
