@@ -56,9 +56,9 @@ def test_mixing_draws_the_summarys_intervals_under_literal_names():
 
 def test_mixed_units_are_standardised_and_the_label_says_so():
     X = bica.simulate(random_state=0).X * [1, 1e6]
-    axes = plots.mixing(bica.MICA(random_state=0).fit(X))
+    axes = plots.mixing(fit := bica.MICA(random_state=0).fit(X))
     weights = np.array([axis.lines[1].get_xdata() for axis in axes])
-    np.testing.assert_allclose((weights**2).sum(axis=0), 1)
+    np.testing.assert_allclose(weights, fit.mixing_.T / X.std(axis=0))
     assert "sds of the channel" in axes[0].figure.get_supxlabel()
 
 
