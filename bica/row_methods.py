@@ -170,7 +170,8 @@ class RowMethods(ICAEstimator):
         values, readings = self._readings(X, blocks, covariates, prob)
         excluded = marked(exclude, self.n_components_)[:, None]
         if not excluded.any():  # not even a clipped or stuck cell changes
-            same = [self._labelled_like(X, self._new_table(X).values.copy()) for _ in range(3)]
+            recorded = self._new_table(X).values
+            same = [self._labelled_like(X, recorded.copy()) for _ in range(3)]
             return same[0], same[1], same[2]
         kept, expansion = self.data_.channels, self.data_.expansion
 

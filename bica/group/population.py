@@ -14,10 +14,9 @@ from bica.group.matching import Candidates, Chance, Cluster, Matcher, fit_chance
 from bica.group.pooling import PooledSource, deviation
 from bica.group.sketch import UNKNOWN, Sketch
 from bica.group.stacking import sharpened
-from bica.trust.assumptions import ASSUMPTIONS
+from bica.trust.assumptions import ASSUMPTIONS, SAME_DEGREES
 
 _CHAINS, _DRAWS = 4, 500  # the draws are independent; they are in chains for ArviZ's sake
-_WIDEST_ANGLE = np.degrees(np.arccos(0.9))  # within which an identified source's map is known
 
 
 class Population:
@@ -105,7 +104,7 @@ class Population:
         angle = np.degrees(np.arccos(_over_draws(cosines, 0.1).clip(-1, 1)))
         failed = {assumption.verdict for assumption in ASSUMPTIONS.values()}
         verdicts = []
-        for pooled, vague in zip(self.sources, angle > _WIDEST_ANGLE, strict=True):
+        for pooled, vague in zip(self.sources, angle > SAME_DEGREES, strict=True):
             own = [(view.sketch.verdicts[k], view.sketch.doubt[k]) for view, k in pooled.members]
             faults = Counter(str(verdict) for verdict, _ in own if verdict in failed)
             # One recording may find a shape in Gaussian sources by chance.

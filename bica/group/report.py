@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import ChoiceLoader, Environment, PackageLoader
 
 from bica.data.writers import atomic_path, check_writable
 from bica.group import plots
@@ -19,7 +19,8 @@ def write_group_report(group: Any, path: str | os.PathLike[str], *, title: str =
     """Write a GroupBICA's verdicts, maps, spreads and recordings as one HTML page."""
     summary = group.summary()
     check_writable(path)
-    pages = Environment(loader=PackageLoader("bica.group", "."), autoescape=True, trim_blocks=True)
+    loader = ChoiceLoader([PackageLoader(name, ".") for name in ("bica.group", "bica.report")])
+    pages = Environment(loader=loader, autoescape=True, trim_blocks=True)
     pages.filters["table"] = html_table
     figures: dict[str, Any] = {"mixing": mixing}
     figures |= {"spreads": plots.spreads, "presence": plots.presence}

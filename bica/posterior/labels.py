@@ -48,24 +48,25 @@ def rotate_gaussian(
     If the sources are Gaussian, though, every rotation that keeps within any bounds is as good as
     that one. Only A is relabelled: each near-Gaussian density stays with its source.
     """
-    rng, reference, waiting = (
-        np.random.default_rng(0),
-        A.mean(axis=(0, 1)),
-        np.ones(A.shape[:2], bool),
-    )
+    rng, reference = np.random.default_rng(0), A.mean(axis=(0, 1))
+    lower, upper = (-np.inf, np.inf) if bounds is None else bounds
+    waiting = np.ones(A.shape[:2], bool)
 
     def allowed(draws: np.ndarray) -> np.ndarray:
-        lower, upper = (-np.inf, np.inf) if bounds is None else bounds
         return ((lower <= draws) & (draws <= upper)).all(axis=(-1, -2))
 
     for _ in range(_MOST_ROTATIONS):
         turned = A[waiting]
         noise = rng.standard_normal((len(turned), len(sources), len(sources)))
         turned[:, sources] = np.matmul(*np.linalg.svd(noise)[::2]) @ turned[:, sources]
-        chains, draws = (at[allowed(turned)] for at in np.nonzero(waiting))
-        A[chains, draws], waiting[chains, draws] = turned[allowed(turned)], False
+        within = allowed(turned)
+        chains, draws = (at[within] for at in np.nonzero(waiting))
+        A[chains, draws], waiting[chains, draws] = turned[within], False
+        if not waiting.any():
+            break
     align({"A": (relabelled := A.copy())}, reference, noise_sd)
-    A[allowed(relabelled)] = relabelled[allowed(relabelled)]
+    within = allowed(relabelled)
+    A[within] = relabelled[within]
 
 
 def channel_units(posterior: xr.Dataset) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from bica.data.wording import listed
 
 SAME_SOURCE = 0.9  # the least correlation between two estimates of one source
-_SAME_DEGREES = math.degrees(math.acos(SAME_SOURCE))
+SAME_DEGREES = math.degrees(math.acos(SAME_SOURCE))
 
 
 class Assumption(NamedTuple):
@@ -53,14 +53,14 @@ ASSUMPTIONS = {
         "changing mixing",
         "The mixing changes during the record",
         "Fit its parts separately.",
-        tolerated=_SAME_DEGREES,
+        tolerated=SAME_DEGREES,
     ),
     "independence": Assumption(
         "dependent",
         "Some sources are not independent",
         "Use their group as a whole. A shared volatility, an echo, or more sources than channels "
         "can cause this.",
-        tolerated=_SAME_DEGREES,
+        tolerated=SAME_DEGREES,
     ),
 }
 
