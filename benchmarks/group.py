@@ -6,7 +6,7 @@ docs/group.md gives the results. A simulated fit has a budget of 150 draws in ea
 import argparse
 import time
 import warnings
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -21,7 +21,7 @@ from bica.group.population import Population
 from bica.identify import matching_order
 
 SETTINGS = {"max_draws": 150, "n_jobs": 1, "progressbar": False}
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 
 
 def first_stage(recordings, seed, sources=3):
@@ -123,17 +123,8 @@ def planted(seed):
     return {"found": len(centres), "right": np.mean(called == data.present[:, -1])}
 
 
-@cache
-def unrelated_sketches():
-    recordings = cohort(FIRST_SEED, related=False).recordings
-    return [view.sketch for view in first_stage(recordings, FIRST_SEED)[0].views]
-
-
 def unrelated(seed):
-    """Each run shuffles the channels of the same ten fits, which gives them new maps."""
-    rng = np.random.default_rng(seed)
-    sketches = [x._replace(channels=rng.permutation(x.channels)) for x in unrelated_sketches()]
-    return {"found": len(Population(sketches).clusters)}
+    return {"found": len(first_stage(cohort(seed, related=False).recordings, seed)[0].clusters)}
 
 
 def scaling(seed):
