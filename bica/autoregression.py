@@ -25,6 +25,7 @@ _NOISE_SEED = 0x6B1CA5EED  # not a small number, or it could repeat a user's sim
 _SORTED_SHARE = 0.95  # of the steps between rows, if they all go one way
 STRONG_EVIDENCE = 5.0  # a Bayes factor of 150, which Kass and Raftery (1995) call very strong
 _LEAST_ROWS_PER_LAG = 8  # in a typical stretch, so that few rows are opening rows
+_PIECE = 2048  # rows, which stay in the first-level cache from one pass to the next
 
 
 def stretches(rows: np.ndarray, *labels: np.ndarray) -> Integers:
@@ -55,59 +56,61 @@ def rows_in(spans: Integers) -> Integers:
 
 
 @kernel
-def subtract_shifted(series: Any, weights: Any, start: int, step: int, out: Any) -> None:
-    """out[t] -= sum_k weights[k] series[start + t + step (k + 1)]: the filter if `step` is -1,
-    and its transpose if it is 1. Four lags share a pass, which saves loading and storing `out`."""
-    count, whole = len(out), len(weights) // 4 * 4
-    for k in range(0, whole, 4):
-        a, b, c, d = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-        at = start + step * (k + 1)
-        first, second = series[at:], series[at + step :]
-        third, fourth = series[at + 2 * step :], series[at + 3 * step :]
-        for t in range(count):
-            out[t] = out[t] - a * first[t] - b * second[t] - c * third[t] - d * fourth[t]
-    for k in range(whole, len(weights)):
-        a, first = weights[k], series[start + step * (k + 1) :]
-        for t in range(count):
-            out[t] -= a * first[t]
-
-
-@kernel
-def filter_span(series: Any, weights: Any, start: int, out: Any) -> None:
-    """Write the innovations of the `len(out)` rows from `start` on."""
-    own = series[start:]
+def _filter_piece(series: Any, weights: Any, start: int, out: Any) -> None:
+    """Write the innovations of the `len(out)` rows from `start` on. Four lags share a pass, which
+    saves loading and storing `out`."""
+    own, whole = series[start:], len(weights) // 4 * 4
     for t in range(len(out)):
         out[t] = own[t]
-    subtract_shifted(series, weights, start, -1, out)
-
-
-@kernel
-def unfilter_span(padded: Any, weights: Any, start: int, count: int, total: Any) -> None:
-    """The transpose of `filter_span`: add to `total` the slopes in the series that follow from
-    those in `count` innovations. `padded` holds the latter, with `lags` zeros on each side."""
-    lags = len(weights)
-    out = total[start - lags : start + count]
-    for t in range(len(out)):
-        out[t] += padded[t]
-    subtract_shifted(padded, weights, 0, 1, out)
-
-
-@kernel
-def filter_gradient(series: Any, start: int, slopes: Any, total: Floats) -> None:
-    """Add to `total` the derivative in the filter, given `slopes` in the innovations."""
-    count, whole = len(slopes), len(total) // 4 * 4
     for k in range(0, whole, 4):
-        at = start - k - 1
-        first, second = series[at:], series[at - 1 :]
-        third, fourth = series[at - 2 :], series[at - 3 :]
-        a = b = c = d = slopes.dtype.type(0)
-        for t in range(count):
-            a, b = add_term(a, slopes[t] * first[t]), add_term(b, slopes[t] * second[t])
-            c, d = add_term(c, slopes[t] * third[t]), add_term(d, slopes[t] * fourth[t])
-        for step, part in enumerate((a, b, c, d)):
-            total[k + step] -= part
-    for k in range(whole, len(total)):
-        total[k] -= np.dot(slopes, series[start - k - 1 : start - k - 1 + count])
+        a, b, c, d = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        past = series[start - k - 4 :]
+        for t in range(len(out)):
+            out[t] = out[t] - a * past[t + 3] - b * past[t + 2] - c * past[t + 1] - d * past[t]
+    for k in range(whole, len(weights)):
+        a, past = weights[k], series[start - k - 1 :]
+        for t in range(len(out)):
+            out[t] -= a * past[t]
+
+
+@kernel
+def _unfilter_piece(slopes: Any, series: Any, weights: Any, out: Any, d_weights: Floats) -> None:
+    """The transpose: from `slopes` in the innovations of these rows and the next few, write those
+    in the rows' own values, and add to those in the weights."""
+    whole, zero = len(weights) // 4 * 4, slopes.dtype.type(0)
+    for t in range(len(out)):
+        out[t] = slopes[t]
+    for k in range(0, whole, 4):
+        a, b, c, d = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        later, d_a, d_b, d_c, d_d = slopes[k + 1 :], zero, zero, zero, zero
+        for t in range(len(out)):
+            value, w, x, y, z = series[t], later[t], later[t + 1], later[t + 2], later[t + 3]
+            out[t] = out[t] - a * w - b * x - c * y - d * z
+            d_a, d_b = add_term(d_a, value * w), add_term(d_b, value * x)
+            d_c, d_d = add_term(d_c, value * y), add_term(d_d, value * z)
+        for step, part in enumerate((d_a, d_b, d_c, d_d)):
+            d_weights[k + step] -= part
+    for k in range(whole, len(weights)):
+        a, later, d_a = weights[k], slopes[k + 1 :], zero
+        for t in range(len(out)):
+            out[t] -= a * later[t]
+            d_a = add_term(d_a, series[t] * later[t])
+        d_weights[k] -= d_a
+
+
+@kernel
+def pull_back_one(
+    slopes: Any, series: Any, weights: Any, spans: Integers, d_series: Any, d_weights: Floats
+) -> None:
+    """`pull_back` for one series. It writes `d_series` and adds to `d_weights`."""
+    by_row = np.zeros(len(series) + len(weights), series.dtype)  # an opening row has no slope
+    for span in range(len(spans)):
+        rows = by_row[spans[span, 0] : spans[span, 1]]
+        for t in range(len(rows)):
+            rows[t] = slopes[t]
+        slopes = slopes[len(rows) :]
+    for at in range(0, len(series), _PIECE):
+        _unfilter_piece(by_row[at:], series[at:], weights, d_series[at : at + _PIECE], d_weights)
 
 
 @entry_point
@@ -117,32 +120,19 @@ def innovations(series: Any, filters: Any, spans: Integers) -> Any:
     for j in range(len(series)):
         at = 0
         for span in range(len(spans)):
-            start, count = spans[span, 0], spans[span, 1] - spans[span, 0]
-            if count:
-                filter_span(series[j], filters[j], start, out[j, at : at + count])
-            at += count
+            for start in range(spans[span, 0], spans[span, 1], _PIECE):
+                count = min(_PIECE, spans[span, 1] - start)
+                _filter_piece(series[j], filters[j], start, out[j, at : at + count])
+                at += count
     return out
 
 
 @entry_point
 def pull_back(slopes: Any, series: Any, filters: Any, spans: Integers) -> tuple[Any, Floats]:
     """From slopes in what `innovations` returns to those in the series and in the filters."""
-    lags = filters.shape[1]
-    d_series, d_filters = np.zeros(series.shape, series.dtype), np.zeros(filters.shape)
-    padded = np.zeros(series.shape[1] + 2 * lags, series.dtype)
+    d_series, d_filters = np.empty(series.shape, series.dtype), np.zeros(filters.shape)
     for j in range(len(series)):
-        at = 0
-        for span in range(len(spans)):
-            start, count = spans[span, 0], spans[span, 1] - spans[span, 0]
-            own, inner = slopes[j, at : at + count], padded[lags:]
-            for t in range(count):
-                inner[t] = own[t]
-            for t in range(count, count + lags):
-                inner[t] = 0
-            if count:
-                unfilter_span(padded, filters[j], start, count, d_series[j])
-                filter_gradient(series[j], start, own, d_filters[j])
-            at += count
+        pull_back_one(slopes[j], series[j], filters[j], spans, d_series[j], d_filters[j])
     return d_series, d_filters
 
 

@@ -29,8 +29,6 @@ from bica.trust.assumptions import departure_sentences
 from bica.trust.convergence import Convergence, assess
 from bica.trust.verdicts import judge
 
-_LEAST_CENTRING_DRAWS = 10  # in each chain, even where no warm-up is asked for
-
 
 def sample(
     model: pm.Model | None = None,
@@ -129,7 +127,7 @@ def run(
         runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
         if corrected := correction and problem.spec.findings.inflation:
-            runner.widen(corrected, max(tune, _LEAST_CENTRING_DRAWS))
+            runner.widen(corrected, tune)
         stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)
         groups = draw_groups(problem, *runner.results())
 
@@ -156,15 +154,6 @@ def run(
     return xr.DataTree.from_dict(groups | data_groups(problem)), convergence
 
 
-def _struggles(runner: Runner, *totals: int) -> bool:
-    """Extend the chains to each total in turn, unless they prove to need tuning again."""
-    for total in totals:
-        runner.extend(total)
-        if runner.struggling():
-            return True
-    return False
-
-
 def _draw(
     problem: Problem, runner: Runner, draws: int | None, max_draws: int | None, retune: int
 ) -> tuple[str, Convergence | None]:
@@ -177,8 +166,9 @@ def _draw(
         first = min(max_draws or runner.budget(), 150 if problem.spec.large else 400)
         retunes, goal = MOST_RETUNES if retune else 0, first
         while True:
-            if retunes and _struggles(runner, -(-first // 3), goal):
-                runner.retune(retune)
+            runner.extend(-(-first // 3))
+            if retunes and (struggling := runner.struggling()):
+                runner.retune(struggling, retune)
                 retunes, goal = retunes - 1, first
                 continue
             budget = max_draws or runner.budget()
@@ -189,6 +179,8 @@ def _draw(
             convergence = assess(judged, diverging, problem.spec)
             reach = np.inf if max_draws else convergence.reach(count, budget)
             shortfall, slow = convergence.within(reach)
+            if retunes and (shortfall > 1 or convergence.divergent) and runner.struggling():
+                continue
             if shortfall <= 1:
                 return "converged", replace(convergence, verdicts=judge(judged, problem.spec, slow))
             if count >= budget or shortfall > reach:

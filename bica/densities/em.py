@@ -19,23 +19,23 @@ def bin_linearly(values: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     return counts / len(values)
 
 
-@cached_kernel(fastmath=True)
+@cached_kernel(fastmath=True, error_model="numpy")
 def em_steps(kernels: np.ndarray, shares: np.ndarray, weights: np.ndarray, steps: int) -> None:
     """Update `weights` in place by unconstrained EM; `shares` is the data's mass at each point."""
-    pull = np.empty_like(weights)
+    by_knot, ratios = np.ascontiguousarray(kernels.T), np.empty(len(shares))
     for _ in range(steps):
-        pull[:] = 0.0
         for point in range(len(shares)):
-            if shares[point] == 0:
-                continue
-            density = 0.0
-            for knot in range(len(weights)):
-                density += kernels[point, knot] * weights[knot]
-            ratio = shares[point] / density
-            for knot in range(len(weights)):
-                pull[knot] += kernels[point, knot] * ratio
+            ratios[point] = 0.0
+        for knot, weight in enumerate(weights):
+            for point in range(len(shares)):
+                ratios[point] += weight * by_knot[knot, point]
+        for point in range(len(shares)):
+            ratios[point] = shares[point] / ratios[point]
         for knot in range(len(weights)):
-            weights[knot] = weights[knot] * pull[knot] + _FLOOR
+            pull = 0.0
+            for point in range(len(shares)):
+                pull += by_knot[knot, point] * ratios[point]
+            weights[knot] = weights[knot] * pull + _FLOOR
 
 
 def mixture_weights(values: np.ndarray, knots: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:

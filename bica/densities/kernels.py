@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 from scipy.integrate import quad_vec
 
+_LOG_2_PI = np.log(2 * np.pi)
+
 
 class Kernel(NamedTuple):
     """A symmetric density of variance 1, which is negligible beyond `reach`."""
@@ -28,7 +30,7 @@ def _biweight_score(z: np.ndarray) -> np.ndarray:
 
 
 KERNELS = {
-    "gaussian": Kernel(lambda z: -(z * z + np.log(2 * np.pi)) / 2, np.negative, stats.norm(), 12),
+    "gaussian": Kernel(lambda z: -0.5 * (z * z + _LOG_2_PI), np.negative, stats.norm(), 12),
     "biweight": Kernel(
         _biweight_log_pdf, _biweight_score, stats.beta(3, 3, -(7**0.5), 2 * 7**0.5), 7**0.5
     ),
@@ -39,7 +41,8 @@ def kernel_matrix(
     points: ArrayLike, knots: np.ndarray, bandwidths: np.ndarray, kernel: str = "gaussian"
 ) -> np.ndarray:
     """Each kernel's density at each point, as (points, knots). Tiny, but never zero."""
-    log_pdf = KERNELS[kernel].log_pdf(np.subtract.outer(points, knots) / bandwidths)
+    # Each knot's densities lie together in memory, as EM reads them.
+    log_pdf = KERNELS[kernel].log_pdf(np.subtract.outer(knots, points).T / bandwidths)
     return np.exp(np.maximum(log_pdf, -200)) / bandwidths
 
 

@@ -1,5 +1,7 @@
 """Where a mixture's kernels sit, and how wide they are."""
 
+import math
+
 import numpy as np
 
 
@@ -11,8 +13,10 @@ def asinh_knots(
     Gaps are nearly equal within `spread` of zero and grow in proportion beyond it, so that a few
     knots cover a heavy tail. Each bandwidth is half the local gap.
     """
-    ends = np.arcsinh(np.array([np.min(values), np.max(values)]) / spread)
-    even, step = np.linspace(ends[0], ends[1], count, retstep=True)
+    values = np.asarray(values)
+    low, high = math.asinh(values.min() / spread), math.asinh(values.max() / spread)
+    step = (high - low) / (count - 1)
+    even = low + step * np.arange(count)
     return spread * np.sinh(even), spread * np.cosh(even) * step / 2
 
 

@@ -16,7 +16,7 @@ from bica.densities.cubics import (
 from bica.densities.em import em_steps
 from bica.densities.kernels import KernelMixture, kernel_matrix
 from bica.densities.knots import asinh_knots, knot_counts
-from bica.matrices import Floats, entry_point
+from bica.matrices import Floats, entry_point, kernel
 
 _KNOT_COUNTS = knot_counts(6, 64)
 # Nodes are 1.5 / 2^6 apart near zero, which is half the bandwidth of the finest of those mixtures.
@@ -83,17 +83,25 @@ def _nodes_around(ends: Floats) -> tuple[int, Floats]:
     return first, table_nodes(first, last - first + 1, _CORE, _SHIFT).astype(np.float64)
 
 
+@kernel
+def _keys(values: np.ndarray) -> np.ndarray:
+    """In a loop of their own, which is vectorised and so never guesses at a value's sign."""
+    keys = np.empty(len(values), np.int32)
+    for t in range(len(values)):
+        keys[t] = table_key(single(values[t]), single(1 / _CORE))
+    return keys
+
+
 @entry_point
 def _binned(values: np.ndarray, first: int, count: int) -> Floats:
     """The share of the values at each node, each value split between its two neighbours."""
-    shares, mass = np.zeros(count), 1 / len(values)
-    for t in range(len(values)):
-        place = table_key(single(values[t]), single(1 / _CORE)) * (1 / (1 << _SHIFT)) - first
-        place = min(max(place, 0.0), count - 1.001)
-        left = int(place)
-        shares[left] += (left + 1 - place) * mass
-        shares[left + 1] += (place - left) * mass
-    return shares
+    shares, whole, keys = np.zeros(count, np.int64), 1 << _SHIFT, _keys(values)
+    for t in range(len(keys)):
+        place = min(max(keys[t] - first * whole, 0), (count - 1) * whole - 1)
+        left, upper = np.uint64(place >> _SHIFT), place & (whole - 1)
+        shares[left] += whole - upper
+        shares[left + np.uint64(1)] += upper
+    return shares / (whole * len(values))
 
 
 @entry_point
@@ -101,12 +109,14 @@ def _loss(values: np.ndarray, mixture: Floats, scores: np.ndarray) -> float:
     """Unlike the sampler's look-up, this places a value in its bin in double precision, since a
     line search must see a change of a thousandth in a sum over millions of values."""
     lowest, highest = key_range(values, single(1 / _CORE))
-    first = lowest >> _SHIFT
+    first, keys = lowest >> _SHIFT, _keys(values)
     table = build_table(mixture, 0.0, first, (highest >> _SHIFT) - first + 1, _CORE, _SHIFT)
-    nodes, cubics, total = table.nodes, table.cubics, 0.0
+    nodes, cubics, total = table.nodes.astype(np.float64), table.cubics.astype(np.float64), 0.0
+    for at in range(len(cubics)):
+        cubics[at, 7] = 1 / (nodes[at + 1] - nodes[at])  # in a place that the table leaves free
     for row in range(len(values)):
-        at = np.uint64((table_key(single(values[row]), single(1 / _CORE)) >> _SHIFT) - first)
-        t = (np.float64(values[row]) - nodes[at]) / (nodes[at + np.uint64(1)] - nodes[at])
+        at = np.uint64((keys[row] >> _SHIFT) - first)  # type: ignore[assignment]
+        t = (values[row] - nodes[at]) * cubics[at, 7]
         total -= cubics[at, 0] + t * (cubics[at, 1] + t * (cubics[at, 2] + t * cubics[at, 3]))
         scores[row] = -(cubics[at, 4] + t * (cubics[at, 5] + t * cubics[at, 6]))
     return total / len(values)

@@ -104,26 +104,31 @@ def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
     return best
 
 
-@cached_kernel(fastmath=True)
+@cached_kernel(fastmath=True, error_model="numpy")
 def _entropy(first: np.ndarray, second: np.ndarray, angle: float) -> float:
     """A smoothed histogram's entropy, up to a constant, for one direction in a pair's plane.
 
     The histogram is of s / (4 + |s|), so that no tail falls outside it.
     """
-    rows = len(first)
-    half = int(8 * rows**0.25)
-    counts = np.zeros(2 * half + 7)
-    cosine, sine = np.cos(angle), np.sin(angle)
+    rows, single = len(first), np.float32
+    half, cosine, sine = int(8 * rows**0.25), np.cos(angle), np.sin(angle)
+    places, reach, middle = np.empty(rows, np.uint32), single(256 * half), single(256 * half + 768)
+    for row in range(rows):  # in 256ths of a bin
+        value = single(cosine * first[row] + sine * second[row])
+        places[row] = np.int32(reach * value / (single(4) + abs(value)) + middle)
+    # One addition counts a value in the high bits of its bin, and sums its place in the low ones.
+    sums = np.zeros(2 * half + 7, np.int64)
     for row in range(rows):
-        value = cosine * first[row] + sine * second[row]
-        position = half * value / (4 + abs(value)) + half + 3
-        left = int(position)
-        counts[left] += left + 1 - position
-        counts[left + 1] += position - left
+        sums[places[row] >> np.uint32(8)] += (1 << 36) + (places[row] & 255)
+    counts = np.zeros(len(sums))
+    for node in range(len(sums) - 1):
+        upper = (sums[node] & (1 << 36) - 1) / 256
+        counts[node] += (sums[node] >> 36) - upper
+        counts[node + 1] = upper
     entropy = 0.0
     for node in range(1, len(counts) - 1):
         share = (counts[node - 1] + 2 * counts[node] + counts[node + 1]) / (4 * rows)
         if share > 0:
             squash = max(1 - abs(node - half - 3) / half, 0.5 / half)
-            entropy -= share * np.log(share * squash**2)
+            entropy -= share * np.log(single(share * squash**2))
     return entropy

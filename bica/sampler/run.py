@@ -1,6 +1,6 @@
 """Runs chains side by side in threads, which the kernels allow by releasing the GIL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -26,6 +26,7 @@ _TABLE_COST = 750
 _CHUNK_WORK = 4 * 10**7  # a fraction of a second, so that Ctrl-C is answered promptly
 _BUDGET_WORK = 8 * 10**8  # several seconds for each chain
 _LEAST_ACCEPTANCE = 0.6  # far enough below the tuned 0.8 not to be chance
+_LEAST_CENTRING = 10  # draws in each chain, even where no warm-up is asked for
 _MOST_WIDENING_SWEEPS = 5000  # only ends the wait of a chain that does not move
 _MOST_DIVERGENT = 0.005  # half of what would deny convergence
 
@@ -61,7 +62,7 @@ class Runner:
             new_chain(problem, np.random.default_rng(x), at) for at, x in enumerate(seeds)
         ]
         self.threads, self.progress = threads, progress
-        self.tuned = 0  # sweeps of each chain that are not draws
+        self.tuned = 0  # the most sweeps of a chain that are not draws
         self._gradient_work = problem.sources * (
             problem.count + _TABLE_COST * (problem.block.max() + 1)
         )
@@ -94,25 +95,26 @@ class Runner:
         self.tuned = sweeps
         self._run([chain.warm_up(sweeps) for chain in self.chains], "Warming up", sweeps)
 
-    def struggling(self) -> bool:
-        """Whether some chain has left the region that it was tuned for."""
+    def struggling(self) -> list[int]:
+        """The chains that have left the region that they were tuned for."""
         by_chain = dict(zip(STATISTICS, self.results()[1].mean(axis=1).T, strict=True))
-        return bool(
-            by_chain["acceptance_rate"].min() < _LEAST_ACCEPTANCE
-            or by_chain["diverging"].mean() > _MOST_DIVERGENT
-        )
+        diverging = np.minimum(by_chain["diverging"], by_chain["diverging"].mean())
+        rejecting = by_chain["acceptance_rate"] < _LEAST_ACCEPTANCE
+        return np.flatnonzero(rejecting | (diverging > _MOST_DIVERGENT)).tolist()
 
-    def retune(self, sweeps: int) -> None:
-        """Adapt again, and count the draws so far as warm-up."""
-        self._run([chain.retune(sweeps) for chain in self.chains], "Tuning again", sweeps)
-        self._drop_draws(sweeps)
+    def retune(self, which: list[int], sweeps: int) -> None:
+        """Adapt those chains again, and count their draws so far as warm-up."""
+        self._run([self.chains[at].retune(sweeps) for at in which], "Tuning again", sweeps)
+        self._drop_draws(which, sweeps)
 
     def widen(self, inflation: Inflation, sweeps: int) -> None:
-        """Correct the likelihood, about the centre of that many draws of the plain posterior."""
-        self.extend(sweeps)
+        """Correct the likelihood, about the centre of some draws of the plain posterior. An error
+        in that centre moves the corrected posterior by a share of 1 - 1 / factor of it."""
+        self.extend(max(round(sweeps * (1 - inflation.mixing.max() ** -0.5)), _LEAST_CENTRING))
         problem, draws = self.chains[0].problem, np.concatenate(self.results()[0])
-        at, sweeps = problem.priors.at, sweeps * bool(problem.added.used or problem.direct)
-        self._drop_draws(sweeps)
+        at, stiff = problem.priors.at, bool(problem.added.used or problem.direct)
+        sweeps = max(sweeps, _LEAST_CENTRING) * stiff
+        self._drop_draws(range(len(self.chains)), sweeps)
         goal = widening_for(
             draws[:, : at.sigma], draws[:, at.sigma : at.theta], problem.basis, inflation
         )
@@ -121,24 +123,21 @@ class Runner:
         if sweeps:  # a user's terms may be stiff, and are now stiffer in the sampler's coordinates
             self._run([x.retune(sweeps, caution=0) for x in self.chains], "Tuning again", sweeps)
 
-    def _drop_draws(self, other_sweeps: int) -> None:
+    def _drop_draws(self, which: Iterable[int], other_sweeps: int) -> None:
         self.tuned += self.count + other_sweeps
-        self._chunks = [[] for _ in self.chains]
+        for at in which:
+            self._chunks[at] = []
 
     def extend(self, total: int) -> None:
         size = int(np.ceil(_CHUNK_WORK / self._gradient_work / self._sweep_gradients()))
-        counts = np.diff([*range(self.count, total, size), total]).astype(int)
 
         def job(chain: Chain, chunks: list[tuple[np.ndarray, np.ndarray]]) -> Iterator[int]:
-            for count in counts:
-                chunks.append(chain.sweep(count)[1:])
+            for made in range(sum(len(draws) for draws, _ in chunks), total, size):
+                chunks.append(chain.sweep(count := min(size, total - made))[1:])
                 yield count
 
-        self._run(
-            [*map(job, self.chains, self._chunks, strict=True)],
-            f"Drawing up to {total:,}",
-            counts.sum(),
-        )
+        jobs = [*map(job, self.chains, self._chunks, strict=True)]
+        self._run(jobs, f"Drawing up to {total:,}", total - self.count)
 
     def _sweep_gradients(self) -> float:
         tunings = [chain.tuning for chain in self.chains]

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bica.data.wording import counted
 from bica.model.spec import ModelSpec
+from bica.trust.diagnostics import rhat_and_ess
 from bica.trust.verdicts import Verdicts, judge
 
 _MOST_DIVERGENT = 0.01  # a share of the draws too small to move a 90% interval
@@ -82,8 +81,12 @@ class Convergence:
         return float(self._judged(self._shortfalls).max())
 
     @property
+    def divergent(self) -> bool:
+        return self.divergent_share > _MOST_DIVERGENT
+
+    @property
     def converged(self) -> bool:
-        return self.shortfall <= 1 and self.divergent_share <= _MOST_DIVERGENT
+        return self.shortfall <= 1 and not self.divergent
 
     def figures(self, divergences: int) -> str:
         """Rounded away from their goals, so that a miss never reads as if it were met."""
@@ -128,28 +131,22 @@ class Convergence:
 def assess(
     posterior: xr.Dataset, diverging: np.ndarray, spec: ModelSpec, unsettled: Sequence[int] = ()
 ) -> Convergence:
-    draws = posterior[[name for name in ("A", "sigma") if name in posterior]]
-    # ArviZ takes a range below 1e-15 for a constant, whatever the units, and calls it perfect.
-    # A power of two rescales exactly. Other factors would break the tie about the median in the
-    # folded R-hat by rounding, so that a loaded fit's R-hat could differ from the original's.
-    spread = draws.std(("chain", "draw"))
-    unit: Any = 2 ** np.rint(np.log2(spread.where(spread > 0)))
-    draws = (draws / unit).fillna(0)
-    count = draws.sizes["draw"]
-    if count < 8:
-        rhat, ess = xr.full_like(spread, np.inf), xr.ones_like(spread)
-    else:
-        # A single chain is judged by its quarters.
-        halves = [draws.isel(draw=slice(at, at + count // 2)) for at in (0, count // 2)]
-        chains = draws if draws.sizes["chain"] > 1 else xr.concat(halves, "chain", join="override")
-        with np.errstate(all="ignore"):
-            rhat, ess = az.rhat(chains), az.ess(draws, method="bulk")
-        stuck = (draws.max("draw") == draws.min("draw")).any("chain")
-        rhat, ess = rhat.where(~stuck).fillna(np.inf), ess.where(~stuck).fillna(1)
-        # An entry that no chain moves, while they move others, is held by the prior.
-        held = (
-            posterior["A"].max(("chain", "draw")) == posterior["A"].min(("chain", "draw"))
-        ) & ~stuck["A"].all()
-        rhat["A"], ess["A"] = rhat["A"].where(~held, 1), ess["A"].where(~held, diverging.size)
+    rhat, ess = xr.Dataset(), xr.Dataset()
+    for name in ("A", "sigma") if "sigma" in posterior else ("A",):
+        entries = posterior[name].isel(chain=0, draw=0, drop=True)
+        rhat[name], ess[name] = (entries.copy(data=x) for x in _mixing(posterior[name].to_numpy()))
     verdicts = judge(posterior, spec, unsettled)
     return Convergence(rhat, ess, verdicts, float(np.mean(diverging)), spec.large)
+
+
+def _mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's R-hat and ESS. They are infinite and 1 where the draws cannot tell."""
+    if draws.shape[1] < 8:
+        return np.full(draws.shape[2:], np.inf), np.ones(draws.shape[2:])
+    with np.errstate(all="ignore"):
+        rhat, ess = rhat_and_ess(draws)
+    stuck = (np.ptp(draws, axis=1) == 0).any(axis=0) | np.isnan(rhat + ess)
+    # An entry that no chain moves, while they move others, is held by the prior.
+    cases = [(np.ptp(draws, axis=(0, 1)) == 0) & ~stuck.all(), stuck]
+    total = draws.shape[0] * draws.shape[1]
+    return np.select(cases, [1, np.inf], rhat), np.select(cases, [total, 1], ess)

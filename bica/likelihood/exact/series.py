@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bica.autoregression import innovations, pull_back
+from bica.autoregression import innovations, pull_back, pull_back_one
 from bica.densities.cubics import (
     LARGEST_KEY,
     MANTISSA_BITS,
@@ -105,11 +105,7 @@ def weigh_sources(
                 series.bits[block, j],
                 slopes.mixtures[block, j],
             )
-        d_source, d_filter = pull_back(z, sources[j : j + 1], taps[j : j + 1], series.spans)
-        for t in range(sources.shape[1]):
-            slopes.sources[j, t] = d_source[0, t]
-        for k in range(filters.shape[1]):
-            slopes.filters[j, k] = d_filter[0, k]
+        pull_back_one(z[0], sources[j], taps[j], series.spans, slopes.sources[j], slopes.filters[j])
         for t in series.opening:
             pull = sources[j, t] / variance[j]
             value -= 0.5 * pull * sources[j, t]
