@@ -126,11 +126,10 @@ class ICAEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 f"{self.n_features_in_} features as input: a column for each channel seen in fit."
             )
         if table.info and self.info_ and is_referenced(self.info_) > is_referenced(table.info):
-            warnings.warn(
-                "The fitted recording was re-referenced and this one is not, so its sources will "
-                "be wrong. Give it the same reference with set_eeg_reference.",
-                DataWarning,
-                stacklevel=3,
+            raise ValueError(
+                "The fitted recording was re-referenced and this one is not, so its sources would "
+                "be wrong. Give it the same reference, with set_eeg_reference or "
+                "--average-reference."
             )
         return table
 

@@ -244,7 +244,7 @@ class BICA(RowMethods):
         size = 8 * A[..., 0].size * len(self.channel_names_)
         require_memory(size, "Expanding the draws to every channel", "Fit with fewer draws.")
         coords = {**A.coords, "channel": self.channel_names_}
-        return xr.DataArray(A.to_numpy() @ self.data_.expansion, coords, A.dims, name="A")
+        return xr.DataArray(self.data_.expanded(A.to_numpy()), coords, A.dims, name="A")
 
     def predictive_checks(self) -> Checks:
         """The unmixed data beside replicates from the posterior, and where they differ."""
@@ -259,7 +259,7 @@ class BICA(RowMethods):
             self.mixing_draws(),
             (self.convergence_, self.verdicts_, self.predictive_checks()),
         )
-        return summarise(self.spec_, self.idata_, A, len(self.index_), *found, prob)
+        return summarise(self.spec_, self.idata_, A, self.data_, *found, prob)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole fit to one netCDF file, for `bica.load` or ArviZ."""

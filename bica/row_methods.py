@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from bica.arguments import check_count
@@ -177,11 +178,16 @@ class RowMethods(ICAEstimator):
 
         def band(rows: GivenRows, offset: Any = 0) -> np.ndarray:
             given, centred = values.copy(), rows._replace(values=rows.values - offset)
-            if self.data_.reduction is None:
-                given[:, kept] = np.where(np.isnan(rows.values), given[:, kept], rows.values)
-            return given + self._rows_posterior.combined(
+            found = self._rows_posterior.combined(
                 centred, lambda A: -(A * excluded) @ expansion, prob
             )
+            if self.data_.reduction is None:
+                given[:, kept] = np.where(np.isnan(rows.values), given[:, kept], rows.values)
+            else:
+                size = np.sqrt(self._rows_posterior.source_mean(centred) ** 2 @ excluded)
+                margin = ndtri((1 + prob) / 2) * size * self.data_.loading_error
+                found[1:] = found[0] + [[[-1]], [[1]]] * np.hypot(found[1:] - found[0], margin)
+            return given + found
 
         bands = [band(rows) for rows in readings]
         level = levels(self.posterior_).mean(axis=(0, 1))

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bica.arguments import check_probability
+from bica.data.screened import Screened
 from bica.data.wording import counted, listed
 from bica.model.spec import ModelSpec
 from bica.posterior.checks import Checks
@@ -78,7 +79,7 @@ def summarise(
     spec: ModelSpec,
     idata: xr.DataTree,
     A: xr.DataArray,
-    rows: int,
+    data: Screened,
     convergence: Convergence,
     verdicts: pd.DataFrame,
     checks: Checks,
@@ -93,9 +94,9 @@ def summarise(
         noise = _intervals(posterior["sigma"], convergence, prob)
         low, high = posterior["sigma"].quantile([0.05, 0.95], ("chain", "draw")).to_numpy()
         noise["only_upper_bound"] = np.atleast_1d(low < _BOUND_RATIO * high)
-    fitted = len(spec.rows.block)
+    fitted, rows = len(spec.rows.block), len(data.index)
     verdict = [
-        f"{counted(verdicts, 'source')} in {counted(posterior['channel'], 'channel')}, "
+        f"{counted(verdicts, 'source')} in {counted(data.used_channels, 'channel')}, "
         f"from {f'{fitted:,} of the ' * (fitted < rows)}{rows:,} rows.",
         _convergence_sentence(idata, convergence, verdicts),
         " ".join(

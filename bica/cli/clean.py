@@ -7,7 +7,6 @@ from typing import Any
 from bica.cli.options import ARTEFACTS, READING, given
 from bica.cli.outputs import check_outputs, say
 from bica.data.readers import FileTable, read_table
-from bica.data.recordings import as_fitted, is_referenced
 from bica.data.wording import listed
 from bica.data.writers import atomic_path, write_csv
 from bica.mne_export import iclabel_classes, iclabel_obstacle
@@ -21,13 +20,6 @@ def run(options: Namespace) -> None:
     fit, table = load(options.fit), read_table(options.file, **given(options, READING))
     check_outputs([cleaned_output(options.out, table)], *options.file, options.fit)
     check_removal(options.remove, fit.info_)
-    if table.recording is not None and fit.info_ is not None:
-        projected = as_fitted(table.recording, fit.info_)
-        if is_referenced(fit.info_) > is_referenced(projected.info):
-            raise ValueError(
-                "The fitted recording was re-referenced and this one is not. Give it the same "
-                "reference, as with --average-reference."
-            )
     say(*table.notes)
     write_cleaned(fit, table, options.remove, options.out)
 

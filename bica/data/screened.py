@@ -88,6 +88,19 @@ class Screened:
         result[:, self.channels] = (table - self.offset)[:, used] @ self.reduction[used]
         return result
 
+    @property
+    def loading_error(self) -> np.ndarray:
+        """The standard error, in each channel, of a unit-variance source's part outside the
+        principal components: that of regressing the channel on them. It is 0 without them."""
+        return np.sqrt(self.unreduced_variance / max(len(self.rows) - len(self.channels) - 3, 1))
+
+    def expanded(self, draws: np.ndarray) -> np.ndarray:
+        """Draws of the mixing (..., source, kept channel), for all the channels."""
+        result = draws @ self.expansion
+        if self.reduction is not None:
+            result += self.loading_error * np.random.default_rng(0).standard_normal(result.shape)
+        return result
+
     def channel(self, place: int) -> np.ndarray:
         """The kept rows of any of the user's channels, as the kept channels give it."""
         on = np.flatnonzero(self.expansion[:, place])

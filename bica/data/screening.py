@@ -254,8 +254,8 @@ class _Sieve:
         self.notes.append(
             f"With {counted(self.rows, 'row')} for {counted(used, 'channel')}, the table was "
             f"reduced to its {counted(found.channels, 'leading principal component')}, which hold "
-            f"{found.share:.1%} of the variance. Intervals take that subspace as known. If the "
-            "table is only the wrong way round, transpose it."
+            f"{found.share:.1%} of the variance. If the table is only the wrong way round, "
+            "transpose it."
         )
         weights, expansion = np.zeros((2, self.X.shape[1], len(found.channels)))
         weights[used], expansion[used] = found.weights, found.expansion.T

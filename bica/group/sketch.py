@@ -64,7 +64,7 @@ def sketch_of(fit: BICA) -> Sketch:
 
     varying = data.expansion.any(axis=0)
     expansion = data.expansion[:, varying]
-    draws = A.reshape(-1, *A.shape[2:]).swapaxes(0, 1) @ expansion
+    draws = data.expanded(A.reshape(-1, *A.shape[2:]).swapaxes(0, 1))[..., varying]
     deviations = draws - draws.mean(axis=1, keepdims=True)
     return Sketch(
         channels=np.array(data.channel_names)[varying],

@@ -41,7 +41,7 @@ class Profiles:
             return self.fit.mixing_.T[None]
         A = self.fit.posterior_["A"].to_numpy()
         A = A.reshape(-1, *A.shape[2:])
-        return A[spread_sample(np.arange(len(A)), _DRAWS)] @ self.fit.data_.expansion
+        return self.fit.data_.expanded(A[spread_sample(np.arange(len(A)), _DRAWS)])
 
     def map(self, sources: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """A source's weight in each channel, or a group's amplitude there, and the sd of that.

@@ -90,10 +90,10 @@ def test_a_projector_spans_the_channels_that_were_not_picked():
     assert_allclose(fit.transform(raw), fit.transform(epochs), atol=1e-9)
 
 
-def test_a_missing_reference_draws_a_warning():
+def test_a_missing_reference_is_refused():
     raw = simulated_eeg(6)[0].del_proj()
     fit = bica.BlockICA(2, method="lagged").fit(raw.copy().set_eeg_reference())
-    with pytest.warns(DataWarning, match="same reference"):
+    with pytest.raises(ValueError, match="same reference"):
         fit.transform(raw)
 
 

@@ -130,15 +130,26 @@ def test_a_wide_table_is_fitted_in_its_principal_components_given_a_count():
         bica.MICA(3).fit(signal + noise)
 
 
-def test_a_wide_posterior_is_saved_and_removes_only_its_sources(tmp_path):
-    X = np.add(*wide())
-    brief = {"draws": 10, "tune": 20, "chains": 1, "progressbar": False, "random_state": 0}
+def test_a_wide_posterior_is_saved_and_allows_for_each_channels_noise(tmp_path):
+    signal, noise = wide()
+    X = signal + noise
+    brief = {"draws": 300, "tune": 50, "chains": 1, "progressbar": False, "random_state": 0}
     bica.BICA(3, noise="none", **brief).fit(X).save(tmp_path / "fit.nc")
     fit = bica.load(tmp_path / "fit.nc")
+    assert fit.summary().verdict[0].startswith("3 sources in 1,009 channels")
     assert_array_equal(fit.remove(X, [])[0], X)
-    left = fit.remove(X, [0, 1, 2])[0].var(axis=0)
-    assert_allclose(left, fit.noise_variance_, rtol=1e-3)
-    assert left.mean() == pytest.approx(1 - 4 / 62, abs=0.03)  # five standard errors
+    cleaned, lower, upper = fit.remove(X, [0, 1, 2])
+    assert_allclose(cleaned.var(axis=0), fit.noise_variance_, rtol=1e-3)
+    assert cleaned.var(axis=0).mean() == pytest.approx(1 - 4 / 62, abs=0.03)  # 5 standard errors
+    # The error of the mean is shared by all rows, so it is taken out.
+    truth = noise - noise.mean(axis=0) + cleaned.mean(axis=0)
+    assert ((lower < truth) & (truth < upper)).mean() > 0.87
+    # No turn or scale of the sources moves a map out of the true subspace, but noise does.
+    subspace = np.linalg.svd(signal - 5, full_matrices=False).Vh[:3]
+    draws = fit.mixing_draws().to_numpy()[0] @ (np.eye(1009) - subspace.T @ subspace)
+    assert (np.abs(draws.mean(axis=0)) < 1.645 * draws.std(axis=0)).mean() == pytest.approx(
+        0.9, abs=0.04
+    )
 
 
 DAYS = pd.date_range("2024-03-01", periods=300)
