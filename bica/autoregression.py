@@ -145,11 +145,9 @@ def lagged_covariances(series: np.ndarray, runs: Integers, lags: int) -> Floats:
     lengths = np.repeat(runs[:, 1] - runs[:, 0], runs[:, 1] - runs[:, 0])
     place = np.arange(len(lengths)) - np.repeat(runs[:, 0], runs[:, 1] - runs[:, 0]) + 0.5
     taper = np.sin(np.pi / 2 * np.minimum(10 * np.minimum(place, lengths - place) / lengths, 1))
-    tapered = series * taper
-    products = [
-        tapered[:, lag:] * (place[lag:] > lag) @ tapered[:, : len(place) - lag].T
-        for lag in range(lags + 1)
-    ]
+    # Zeros between the stretches keep a row from being paired with one of another.
+    apart = np.insert(series * taper, runs[1:, 0].repeat(lags), 0, axis=1)
+    products = [apart[:, lag:] @ apart[:, : apart.shape[1] - lag].T for lag in range(lags + 1)]
     return np.array(products) / (taper @ taper)
 
 

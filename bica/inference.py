@@ -29,6 +29,8 @@ from bica.trust.assumptions import departure_sentences
 from bica.trust.convergence import Convergence, assess
 from bica.trust.verdicts import judge
 
+_GROWTH = 1.25  # of the chains in each round: the shortfall is too noisy to ask for a longer stride
+
 
 def sample(
     model: pm.Model | None = None,
@@ -163,7 +165,7 @@ def _draw(
             runner.extend(draws)
             return "draws", None
         # Fewer draws than this seldom meet the goals.
-        first = min(max_draws or runner.budget(), 150 if problem.spec.large else 400)
+        first = min(max_draws or runner.budget(), 100 if problem.spec.large else 400)
         retunes, goal = MOST_RETUNES if retune else 0, first
         while True:
             runner.extend(-(-first // 3))
@@ -185,8 +187,7 @@ def _draw(
                 return "converged", replace(convergence, verdicts=judge(judged, problem.spec, slow))
             if count >= budget or shortfall > reach:
                 return "budget" if count >= budget else "stalled", convergence
-            least = 1.6 if convergence.large else 1.2  # judging many entries costs seconds
-            goal = min(budget, int(count * np.clip(1.1 * shortfall, least, 2.5)) + 1)
+            goal = int(_GROWTH * count) + 1
     except KeyboardInterrupt:
         if not runner.count:
             raise

@@ -136,7 +136,7 @@ def _convergence_sentence(
     length = f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws"
     how = {
         "budget": f"the budget of {length} was spent",
-        "stalled": f"the chains were still far apart after {length}",
+        "stalled": f"stopped at {length}, since the budget would not suffice",
         "interrupted": f"interrupted at {length}",
     }.get(posterior.attrs["stopped"], length)
     figures = convergence.figures(int(idata["sample_stats"]["diverging"].sum()))

@@ -154,7 +154,7 @@ def test_chains_that_stay_apart_stop_before_the_budget(monkeypatch):
     with pytest.warns(ConvergenceWarning):
         fit = fit_with_chains_apart(monkeypatch, [0, 2])
     assert fit.idata_["posterior"].attrs["stopped"] == "stalled"
-    assert "NOT CONVERGED: the chains were still far apart" in fit.summary().verdict[1]
+    assert "since the budget would not suffice" in fit.summary().verdict[1]
 
 
 def test_an_interrupt_keeps_the_draws_so_far(monkeypatch):

@@ -65,7 +65,11 @@ def stuck_cells(X: np.ndarray) -> np.ndarray:
     """Marks the cells where a channel holds one value for far longer than it usually does, while
     some other channel goes on. Where all stand still, that may be a true silence."""
     stuck = np.zeros(X.shape, bool)
-    for column, marks in zip(X.T, stuck.T, strict=True):
+    # A run that long holds two successive rows of these.
+    moving = (np.abs(np.diff(X[:: _STUCK_RUN // 2], axis=0)) > 0).all(axis=0)
+    if moving.all():
+        return stuck
+    for column, marks in ((X[:, at], stuck[:, at]) for at in np.flatnonzero(~moving)):
         seen = np.flatnonzero(~np.isnan(column))
         lengths = np.diff(np.flatnonzero(np.diff(column[seen], prepend=np.nan, append=np.nan)))
         marks[seen] = np.repeat(lengths * len(lengths) >= _STUCK_RUN * len(seen), lengths)

@@ -18,7 +18,7 @@ from bica.densities.kernels import KernelMixture, kernel_matrix
 from bica.densities.knots import asinh_knots, knot_counts
 from bica.matrices import Floats, entry_point, kernel
 
-_KNOT_COUNTS = knot_counts(6, 64)
+_KNOT_COUNTS = knot_counts(6, 64).tolist()
 # Nodes are 1.5 / 2^6 apart near zero, which is half the bandwidth of the finest of those mixtures.
 _CORE, _SHIFT = 1.5, MANTISSA_BITS - 6
 
@@ -37,15 +37,16 @@ class TabulatedDensity:
         ends = np.array([values.min(), values.max()], float)
         self._first, nodes = _nodes_around(ends)
         shares = _binned(values, self._first, len(nodes))
+        occupied, shares = nodes[shares > 0], shares[shares > 0]
 
-        def fit(count: int) -> tuple[float, KernelMixture, np.ndarray]:
+        def fit(count: int) -> tuple[float, KernelMixture]:
             knots, half_gaps = asinh_knots(ends, count)
             # Few knots mean a smooth source, whose score is steadier under wider kernels.
-            bandwidths = 2 * half_gaps * (0.6 + 3 / count)
-            kernels, weights = kernel_matrix(nodes, knots, bandwidths), np.full(count, 1 / count)
+            bandwidths = half_gaps * (1.2 + 6 / count)
+            kernels, weights = kernel_matrix(occupied, knots, bandwidths), np.full(count, 1 / count)
             em_steps(kernels, shares, weights, 30)
             cost = count / len(values) - shares @ np.log(kernels @ weights)
-            return cost, KernelMixture(knots, bandwidths, weights), kernels
+            return cost, KernelMixture(knots, bandwidths, weights)
 
         # No mixture fits much better than the finest, which so bounds the counts worth trying.
         best = fit(_KNOT_COUNTS[-1])
@@ -53,7 +54,8 @@ class TabulatedDensity:
         for count in _KNOT_COUNTS[:-1]:
             if least_misfit + count / len(values) < best[0]:
                 best = min(best, fit(count), key=lambda x: x[0])
-        self.cost, self.mixture, self._kernels = best
+        self.cost, self.mixture = best
+        self._kernels = kernel_matrix(nodes, self.mixture.knots, self.mixture.bandwidths)
         self.update(values)
 
     def update(self, values: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """A prior on A that says where each source's map lies, such as a population of recordings gives."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,9 +63,7 @@ class AnchoredPrior(MixingPrior):
                 f"{self.maps.shape}, not {pilot.mixing.shape}. Use GroupBICA.fit_recording."
             )
         pilot = pilot.relabelled(*matching_order(pilot.unmixing @ self.maps.T))
-        mixing, unmixing = self.turn @ pilot.mixing, self.turn @ pilot.unmixing
-        sd = np.sqrt((unmixing @ covariance * unmixing).sum(axis=1, keepdims=True))
-        return replace(pilot, mixing=mixing * sd, unmixing=unmixing / sd)
+        return pilot.blended(self.turn, covariance)
 
     def confounded(self, near_gaussian: np.ndarray) -> np.ndarray:
         """Marks those of the marked sources that this prior does not separate either."""

@@ -104,6 +104,12 @@ class Pilot:
         filters = self.filters[:, order]
         return replace(self, mixing=mixing, unmixing=unmixing, searches=searches, filters=filters)
 
+    def blended(self, blend: np.ndarray, covariance: np.ndarray) -> Pilot:
+        """With the mixing `blend @ mixing`, rescaled for sources of unit variance."""
+        unmixing = np.linalg.solve(blend.T, self.unmixing)
+        sd = np.sqrt((unmixing @ covariance * unmixing).sum(axis=1, keepdims=True))
+        return replace(self, mixing=blend @ self.mixing * sd, unmixing=unmixing / sd)
+
     def joined(self, others: list[Pilot], covariance: np.ndarray) -> Pilot:
         """This pilot with other searches' results, each in its order and signs."""
         searches, filters = [self.searches[0]], [self.filters[0]]

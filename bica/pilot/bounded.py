@@ -34,12 +34,10 @@ class BoundedPilot:
         G, m = self._search(), len(gains)
         self.order, signs = matching_order(G.T)
         self.free, G = pilot.relabelled(self.order, signs), G[:, self.order] * signs
-        unmixing = np.linalg.solve(G.T, self.free.unmixing)
-        sd = np.sqrt((unmixing @ covariance * unmixing).sum(axis=1, keepdims=True))
+        blended = self.free.blended(G, covariance)
         self.pilot = replace(
-            self.free,
-            mixing=(G @ self.free.mixing * sd).clip(*bounds),
-            unmixing=unmixing / sd,
+            blended,
+            mixing=blended.mixing.clip(*bounds),
             searches=np.eye(m)[None],
             filters=self.free.filters[:1],
         )

@@ -26,6 +26,7 @@ from bica.posterior.sources import Weights, evenly_spaced
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
 _FREQUENCIES = 2**14  # so many that the autocovariance of a slow source does not wrap round
 _CHUNK = 4096  # rows
+_CELLS = 2**20  # rows times draws times targets, in one product
 _BATCH = 64  # draws, which without covariates share one table
 _LEAST_CHECKED_ROWS = 300  # with fewer, the checks could see only a gross misfit
 # The prior gives an empty kernel the weight of more rows than this one time in twenty.
@@ -139,7 +140,7 @@ class ExactPosterior:
     @cached_property
     def _point(self) -> Draw:
         """The posterior mean. Without noise, its sources have variance 1 on the record."""
-        mean = self._as_draw(self.posterior.mean(("chain", "draw")))
+        mean = self._as_draw(self.posterior.mean(("chain", "draw"), skipna=False))
         mean = mean._replace(A=self.unshrinking @ mean.A)
         if mean.noise is not None:
             return mean
@@ -197,7 +198,8 @@ class ExactPosterior:
 
         (table, gaps, spread), point = self._completed(rows), linear(self._point)
         table = np.hstack([table, rows.design]) if rows.design.size else table
-        estimate = table @ point[:-1] + point[-1]
+        estimate = table @ point[:-1]
+        estimate += point[-1]
         if prob is None:
             return estimate[None]
         check_probability("prob", prob)
@@ -206,8 +208,11 @@ class ExactPosterior:
             ((self._estimator(x)[1] @ weights(x.A)) * weights(x.A)).sum(axis=0) for x in draws
         ]
         variance = np.tile(np.mean(errors, axis=0), (len(table), 1))
-        for departure in (linear(draw) - point for draw in draws):
-            variance += (table @ departure[:-1] + departure[-1]) ** 2 / len(draws)
+        departures = np.hstack([linear(draw) - point for draw in draws]) / len(draws) ** 0.5
+        for start in range(0, len(table), size := 1 + _CELLS // departures.shape[1]):
+            part = np.pad(table[start : start + size], [(0, 0), (0, 1)], constant_values=1)
+            by_draw = (part @ departures).reshape(len(part), len(draws), -1)
+            variance[start : start + size] += np.einsum("rdt,rdt->rt", by_draw, by_draw)
         for start in range(0, len(gaps.rows), _CHUNK):
             at = slice(start, start + _CHUNK)
             slopes = point[gaps.channels[at]] * gaps.real[at, :, None]

@@ -83,8 +83,9 @@ class TableReader:
 
     def _is_fitted(self, values: np.ndarray) -> bool:
         data = self.data
-        return len(values) == len(data.index) and np.array_equal(
-            values[np.ix_(data.rows, data.channels)], data.values, equal_nan=True
+        return len(values) == len(data.index) and all(
+            np.array_equal(values[np.ix_(data.rows[at], data.channels)], data.values[at], True)
+            for at in (slice(10), slice(None))  # the first rows usually settle it
         )
 
     def _block_numbers(self, rows: int, labels: Any) -> np.ndarray:

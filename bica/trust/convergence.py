@@ -98,9 +98,10 @@ class Convergence:
 
     def reach(self, draws: int, budget: int) -> float:
         """The greatest shortfall that the rest of the budget might still make up. A greater one
-        means that the chains lie in different modes, or all but stand still."""
+        means that the chains lie in different modes, or all but stand still. Where nothing is
+        identified, the rest of the budget could not bring convergence at all."""
         enough, hopeless = (budget / 4, 3) if self.large else (1000, 10)
-        if draws >= budget:
+        if draws >= budget or (draws >= enough and not self.informative):
             return 1.0
         clear = draws >= enough or np.median(self._judged(self.rhat)) > 1.5
         return hopeless * budget / draws if clear else np.inf

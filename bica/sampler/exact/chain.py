@@ -17,6 +17,8 @@ from bica.sampler.dynamics import Mass
 from bica.sampler.exact.curvature import coordinate_blocks, curvatures
 from bica.sampler.hmc import Sweeps, Tuning, make_transition
 
+_WORTH_PROBING = 5  # sweeps. On a large problem, measuring the curvature costs about as many
+
 
 @kernel
 def _latents(series: Series, tile: int) -> Singles:
@@ -132,7 +134,8 @@ class ExactChain(Chain):
         self._fit_trajectories(positions, watched, self._coupling())
         self.typical = positions.mean(axis=0)
         self._refit(self._cells())
-        self.set_mass(self._curvatures(), memory)
+        if count >= _WORTH_PROBING or not self.large:
+            self.set_mass(self._curvatures(), memory)
 
     def _curvatures(self) -> list[np.ndarray]:
         evaluate = partial(self._run, tuning=self.tuning, out=self._no_sweeps(0))

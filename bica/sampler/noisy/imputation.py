@@ -15,7 +15,8 @@ from bica.likelihood.noisy.target import NoisyTarget, raw_parameters
 from bica.likelihood.noisy.tiles import Layout
 from bica.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
 
-_BOUNDED_ROUNDS = 2  # since about half of the proposals fall out of bounds
+_BOUNDED_ROUNDS = 4  # since many proposals fall out of bounds
+_MOST_TRIES = 30  # reaches a limit that lies two sds from the stand-in's mean
 
 
 class RowCells(NamedTuple):
@@ -96,16 +97,22 @@ def propose_cells(
         block = rows.blocks[tile]
         # Half the rows are proposed afresh. Short steps serve those that sit in a sharp mode.
         step = min(math.exp(6 * rng.random() - 3), 1.0)
-        keep, hurdle = math.sqrt(1 - step * step), log_weights[tile, t] + math.log(rng.random())
-        for i in range(count):
-            proposal[row, i] = keep * cells.z[row, i] + step * rng.standard_normal()
-            hurdle += 0.5 * (cells.z[row, i] ** 2 - proposal[row, i] ** 2)
-            move[i], deviation = 0, 0.0
-            for k in range(i + 1):
-                move[i] += cells.roots[row, i, k] * (proposal[row, k] - cells.z[row, k])
-                deviation += cells.roots[row, i, k] * proposal[row, k]
-            if not cells.bounds[0, row, i] < deviation < cells.bounds[1, row, i]:
-                hurdle = math.inf
+        keep, hurdle = math.sqrt(1 - step * step), math.inf
+        # A fresh proposal does not depend on the cells, so it may be redrawn until in bounds.
+        for _ in range(1 if keep else _MOST_TRIES):
+            hurdle = log_weights[tile, t]
+            for i in range(count):
+                proposal[row, i] = keep * cells.z[row, i] + step * rng.standard_normal()
+                hurdle += 0.5 * (cells.z[row, i] ** 2 - proposal[row, i] ** 2)
+                move[i], deviation = 0, 0.0
+                for k in range(i + 1):
+                    move[i] += cells.roots[row, i, k] * (proposal[row, k] - cells.z[row, k])
+                    deviation += cells.roots[row, i, k] * proposal[row, k]
+                if not cells.bounds[0, row, i] < deviation < cells.bounds[1, row, i]:
+                    hurdle = math.inf
+            if hurdle < math.inf:
+                break
+        hurdle += math.log(rng.random())
         for i in range(count):
             channel, pull = cells.channels[row, i], 0.0
             for c in range(pulls.shape[2]):
