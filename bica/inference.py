@@ -63,8 +63,8 @@ def sample(
         Unless it is given, chains that would need many times the budget stop early, as "stalled",
         and a source that the budget cannot bring to those goals loses its verdict.
     tune : int, optional
-        Warm-up sweeps in each chain. If this and `draws` are left out, chains that go on to
-        reject or diverge often are tuned again, and their draws until then are dropped.
+        Warm-up sweeps in each chain. If this and `draws` are left out, a chain that goes on to
+        reject or diverge often is tuned again, and its draws until then are dropped.
     chains : int
     correction : bool
         Widen the likelihood where dependence that the model leaves would make the intervals too
