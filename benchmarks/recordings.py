@@ -31,8 +31,9 @@ from scipy.ndimage import uniform_filter1d
 
 import bica
 from bica.data.readers import read_table
+from bica.identify import matching_order
 
-SEED = 16_180
+SEED = 27_183
 
 
 @cache
@@ -140,6 +141,16 @@ def all_subjects(subjects, jobs, low_pass):
     print("Means, and the median blink left", means.round(3).to_string(), sep="\n")
 
 
+def agreement(fit, other):
+    """For each source that both fits identify, the share of its loadings whose difference lies
+    within the 90% interval that the two posteriors give it."""
+    order, signs = matching_order(other.components_ @ fit.mixing_)
+    A, B = fit.posterior_["A"].to_numpy(), other.posterior_["A"].to_numpy()[:, :, order]
+    difference = A.mean(axis=(0, 1)) - B.mean(axis=(0, 1)) * signs[:, None]
+    within = np.abs(difference) < 1.645 * np.hypot(A.std(axis=(0, 1)), B.std(axis=(0, 1)))
+    return np.where(fit.identified_ & other.identified_[order], within.mean(axis=1), np.nan)
+
+
 def one_subject_halves(subject):
     """A row for each source of the fits to the odd and to the even stretches."""
     records, axes = odd_and_even(subject)
@@ -154,6 +165,7 @@ def one_subject_halves(subject):
         known = fit.groups_.query("identified")["sources"].map(len)
         table["known among"] = table["group"].map(known).mask(fit.identified_, 1)
         table["recurs"], table["blink"] = likeness.max(axis=1 - half) > 0.9, left == left.min()
+        table["agreement"] = agreement(fit, fits[1 - half][0])
         counts, blink = table["verdict"].value_counts().to_dict(), table.iloc[left.argmin()]
         blink = blink[["verdict", "known among"]].tolist()
         print(subject, half, fit.converged_, f"{seconds:.0f} CPU s", counts, blink, flush=True)
@@ -166,6 +178,7 @@ def halves(subjects, jobs):
     identified = table.query("verdict == 'identified'")
     count, share = len(identified) / 2 / len(subjects), identified["recurs"].mean()
     print(f"{count:.1f} identified, of which {share:.3f} recur")
+    print(f"{table['agreement'].mean():.3f} of the loadings agree within their intervals")
     for stated in (0.5, 0.7, 0.9):
         near = table[(table["recurrence"] - stated).abs() < 0.07]
         print(f"recurrence near {stated}: {near['recurs'].mean():.2f} of {len(near)} recur")

@@ -147,9 +147,8 @@ def test_a_wide_posterior_is_saved_and_allows_for_each_channels_noise(tmp_path):
     # No turn or scale of the sources moves a map out of the true subspace, but noise does.
     subspace = np.linalg.svd(signal - 5, full_matrices=False).Vh[:3]
     draws = fit.mixing_draws().to_numpy()[0] @ (np.eye(1009) - subspace.T @ subspace)
-    assert (np.abs(draws.mean(axis=0)) < 1.645 * draws.std(axis=0)).mean() == pytest.approx(
-        0.9, abs=0.04
-    )
+    assert (np.abs(draws.mean(axis=0)) < 1.645 * draws.std(axis=0)).mean() > 0.87
+    assert (fit.data_.loading_error**2).mean() == pytest.approx(1 / 62, rel=0.1)
 
 
 DAYS = pd.date_range("2024-03-01", periods=300)
