@@ -189,10 +189,10 @@ def rank_test(world, samplers, replications, sweeps, rng):
     }
 
 
-def study(name, replications, sweeps, seed):
+def study(name, replications, sweeps, seed, planted=True):
     """The largest |z| and the least p of the honest sampler, and of each of the setting's bugs."""
     setting, bugs = SETTINGS[name]
-    world, samplers = setting.world(), [honest, *bugs]
+    world, samplers = setting.world(), [honest, *bugs * planted]
     rng = np.random.default_rng([seed, *name.encode()])
     z = joint_test(world, samplers, JOINT_PER_RANK * replications, rng)
     p = rank_test(world, samplers, replications, sweeps, rng)

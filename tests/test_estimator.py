@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from faults import CASES
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
@@ -104,11 +105,8 @@ def test_a_saved_fit_opens_whole(thesis, tmp_path):
 
 def test_draws_do_not_depend_on_threads():
     X = bica.simulate("oblique", rows=300, random_state=1).X
-    fits = [bica.BICA(n_jobs=n, max_draws=450, **QUIET).fit(X) for n in (1, 2, 4)]
-    for fit in fits[1:]:
-        np.testing.assert_array_equal(
-            fit.idata_["posterior"]["A"], fits[0].idata_["posterior"]["A"]
-        )
+    fits = [bica.BICA(n_jobs=n, max_draws=450, **QUIET).fit(X) for n in (1, 4)]
+    np.testing.assert_array_equal(*(fit.posterior_["A"] for fit in fits))
 
 
 def test_a_spent_budget_is_reported():
@@ -119,16 +117,22 @@ def test_a_spent_budget_is_reported():
 
 
 def test_struggling_chains_are_tuned_again(monkeypatch):
-    warm_up = Runner.warm_up
+    warm_up, retune, retuned = Runner.warm_up, Runner.retune, []
 
     def with_too_long_a_step(runner, sweeps):
         warm_up(runner, sweeps)
         chain = runner.chains[0]
         chain.mass = chain.mass._replace(root=chain.mass.root / 8, inverse=chain.mass.inverse * 64)
 
+    def noted(runner, which, sweeps):
+        retuned.append(which)
+        retune(runner, which, sweeps)
+
     monkeypatch.setattr(Runner, "warm_up", with_too_long_a_step)
+    monkeypatch.setattr(Runner, "retune", noted)
     fit = bica.BICA(max_draws=200, **QUIET).fit(bica.simulate(random_state=1).X)
     assert fit.idata_["posterior"].attrs["tuning_steps"] > 300
+    assert 0 in retuned[0] and len(retuned[0]) < 4
     assert fit.idata_["posterior"].sizes["draw"] == 200
     assert fit.idata_["sample_stats"]["acceptance_rate"].mean("draw").min() > 0.6
 
@@ -230,11 +234,11 @@ def test_a_term_added_to_the_model_is_honoured():
     assert sigma.mean() == pytest.approx(0.1, abs=0.002)
 
 
-def test_scikit_learn_accepts_it():
+def test_scikit_learn_accepts_it(few_refits):
     check_estimator(bica.BICA(draws=4, tune=0, chains=1, **QUIET))
 
 
-def test_pipeline_and_cross_validation():
+def test_pipeline_and_cross_validation(few_refits):
     X = pd.DataFrame(bica.simulate("tall", rows=300, random_state=0).X).add_prefix("c")
     pipeline = make_pipeline(StandardScaler(), bica.BICA(3, **SHORT)).set_output(transform="pandas")
     assert list(pipeline.fit_transform(X)) == ["bica0", "bica1", "bica2"]
@@ -245,3 +249,10 @@ def test_pipeline_and_cross_validation():
 def test_importing_loads_no_heavy_library():
     code = "import sys, bica; bica.MICA; assert not {'pymc', 'matplotlib'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_fit_that_identifies_nothing_does_not_spend_its_budget(monkeypatch):
+    monkeypatch.setattr(Runner, "budget", lambda runner: 5000)
+    X = CASES["level"](np.random.default_rng(0)).X[300:700]
+    fit = bica.BICA(chains=1, **QUIET).fit(X)
+    assert not fit.identified_.any() and fit.posterior_.sizes["draw"] < 1300

@@ -16,7 +16,6 @@ import pytest
 from memory_fits import record
 
 import bica
-from bica.pilot.refits import SPLITS
 from bica.sampler.run import Runner
 
 matplotlib.use("agg")
@@ -51,10 +50,9 @@ LAYERS = [
 
 
 @pytest.fixture
-def brief(monkeypatch, tmp_path):
+def brief(monkeypatch, tmp_path, few_refits):
     """An empty working folder, and a small budget: these tests check that the code runs."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("bica.pilot.refits._INTERLEAVED", SPLITS[-1:])
     monkeypatch.setattr(Runner, "budget", lambda runner: 20)
     monkeypatch.setattr("bica.inference.default_tune", lambda large: 10)
 

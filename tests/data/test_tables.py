@@ -176,13 +176,15 @@ def saved_with(index, path):
 
 
 @pytest.mark.parametrize("case", INDEXES)
-def test_a_time_index_comes_back_from_a_saved_fit(case, tmp_path):
+def test_a_time_index_comes_back_from_a_saved_fit(few_refits, case, tmp_path):
     index = bica.load(saved_with(INDEXES[case], tmp_path / "fit.nc")).index_
     assert [*map(str, index)] == [*map(str, INDEXES[case])] and index.unit == INDEXES[case].unit
 
 
 @pytest.mark.parametrize("case", ["dateutil/Europe/Paris", "utc", "offset", "named"])
-def test_a_zone_that_was_saved_as_its_text_opens_with_the_right_instants(case, tmp_path):
+def test_a_zone_that_was_saved_as_its_text_opens_with_the_right_instants(
+    few_refits, case, tmp_path
+):
     """That is how versions 1 and 2 hold it. The text of a named offset does not give the offset."""
     tree = xr.load_datatree(saved_with(INDEXES[case], tmp_path / "fit.nc"))
     labels = json.loads(tree["bica"].attrs["labels"]) | {"levels": [[None, str(INDEXES[case].tz)]]}

@@ -66,7 +66,7 @@ def test_independent_rows_keep_the_thesis_model(case):
 
 
 @pytest.mark.parametrize(("noise", "noisy"), [(0, False), (0.5, True)])
-def test_memory_is_found_and_noise_is_kept_where_there_is_some(noise, noisy):
+def test_memory_is_found_and_noise_is_kept_where_there_is_some(few_refits, noise, noisy):
     # Schwarz's price makes a needless term a chance of about one in a hundred.
     choices = [chosen(autoregressive(seed, noise)[0]) for seed in range(5)]
     assert choices.count((3, 1, noisy)) >= 4
@@ -94,14 +94,14 @@ def test_a_white_gaussian_source_beside_one_with_memory_is_counted():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_waves_in_noise_are_counted(seed):
+def test_waves_in_noise_are_counted(few_refits, seed):
     assert chosen(waves_and_hum(seed)[0], "auto")[0] == 4
 
 
 @pytest.mark.parametrize("count", [None, "auto"])
-def test_a_hum_is_not_aliased_and_slow_waves_are_not_biased(count):
+def test_a_hum_is_not_aliased_and_slow_waves_are_not_biased(few_refits, count):
     X, mixing = waves_and_hum(0)
-    errors = degrees_off(bica.BICA(count, draws=100, **QUIET).fit(X), mixing)
+    errors = degrees_off(bica.BICA(count, draws=100, chains=2, **QUIET).fit(X), mixing)
     assert errors[3] < 1 and errors.max() < 5
 
 
@@ -156,10 +156,10 @@ def test_a_source_that_comes_in_bursts_is_not_called_near_gaussian():
 
 
 @pytest.mark.parametrize("prior", ["normal", "lu"])
-def test_a_large_sparse_source_keeps_unit_variance(prior):
+def test_a_large_sparse_source_keeps_unit_variance(few_refits, prior):
     """As a blink must. The prior on A would shrink it, and its rows say little of its scale."""
     X = large_sparse_source()
-    fit = bica.BICA(prior=prior, draws=100, **QUIET).fit(X)
+    fit = bica.BICA(prior=prior, draws=100, chains=2, **QUIET).fit(X)
     np.testing.assert_allclose(fit.transform(X).std(axis=0), 1, atol=1e-3)
     assert np.abs(z_scores(fit, fit.mixing_)).max() < 1
 

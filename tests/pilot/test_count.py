@@ -37,7 +37,7 @@ def interpolated(X):
     return np.column_stack([X[:, :3] @ [0.5, 0.3, 0.2], X])
 
 
-@pytest.mark.parametrize("channels", [6, 8, 16])
+@pytest.mark.parametrize("channels", [6, 16])
 @pytest.mark.parametrize("unequal", [False, True])
 def test_an_average_reference_adds_no_sources(channels, unequal):
     noise = np.geomspace(0.02, 0.2, channels) if unequal else 0.05

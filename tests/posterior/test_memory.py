@@ -359,7 +359,7 @@ def test_options_that_conflict_are_named(options, message):
         bica.BICA(**options, **BRIEF).fit(record(rows=200, epochs=True).X)
 
 
-def test_scikit_learn_accepts_it_with_lags_and_no_noise():
+def test_scikit_learn_accepts_it_with_lags_and_no_noise(few_refits):
     """Only `score_samples` fails these two checks. `transform` has a test of its own above."""
     ordered = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
     check_estimator(

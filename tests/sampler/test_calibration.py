@@ -5,7 +5,7 @@ import pytest
 from calibration import LARGEST_Z, LEAST_P, SETTINGS, study
 
 # Between them these have each likelihood with gaps, blocks, restrictions and covariates.
-# The benchmark runs the other settings too.
+# The benchmark runs the other settings too, and plants bugs in more of them.
 SHORT_LIST = [
     "noisy: square",
     "noisy: restrictions, covariates, gaps",
@@ -13,11 +13,12 @@ SHORT_LIST = [
     "exact: restrictions, covariates, gaps",
     "exact: large, noise, blocks, gaps",
 ]
+PLANTED = ["noisy: square", "exact: restrictions, covariates, gaps"]
 
 
 @pytest.mark.parametrize("name", SHORT_LIST)
 def test_the_sampler_passes_where_each_planted_bug_is_caught(name):
-    results = study(name, replications=40, sweeps=4, seed=0)
+    results = study(name, replications=40, sweeps=4, seed=0, planted=name in PLANTED)
     z, p = results.pop("honest")
     assert z <= LARGEST_Z
     assert p >= LEAST_P

@@ -53,7 +53,7 @@ def with_gaps(X, share):
 
 
 @pytest.mark.parametrize("trouble", TROUBLES)
-def test_troublesome_input_gives_the_same_sources(clean, trouble):
+def test_troublesome_input_gives_the_same_sources(clean, trouble, few_refits):
     X = TROUBLES[trouble](clean[0], np.random.default_rng(0))
     fit = bica.BICA(3, **BRIEF).fit(X)
     rows = fit.kept_rows_[np.isnan(X[fit.kept_rows_]).sum(axis=1) <= 1]

@@ -1,7 +1,5 @@
 """A chain of the model with memory, or without noise: its kernels and missing cells."""
 
-from functools import partial
-
 import numpy as np
 
 from bica.compiling import function_pointer
@@ -48,8 +46,7 @@ def _run_sweeps(
     tuning: Tuning,
     rng: np.random.Generator,
     out: Sweeps,
-) -> tuple[float, Floats]:
-    """Fill `out`, and return the log density and its gradient at the end."""
+) -> None:
     scratch = np.zeros((2, *series.latents.shape), np.float32)
     state = _evaluate(position, target, series, evaluator)
     for sweep in range(len(out.draws)):
@@ -58,7 +55,20 @@ def _run_sweeps(
         )
         if len(series.latents) and not accepted:  # the forces are those of the proposal
             state = _evaluate(position, target, series, evaluator)
-    return state.log_density, state.gradient
+
+
+@entry_point
+def _evaluate_each(
+    positions: Floats, target: ExactTarget, series: Series, evaluator: Evaluator
+) -> tuple[Floats, Floats]:
+    """The log densities and gradients. A call from Python costs several small evaluations."""
+    values, gradients = np.empty(len(positions)), np.empty(positions.shape)
+    for at in range(len(positions)):
+        state = _evaluate(positions[at], target, series, evaluator)
+        values[at] = state.log_density
+        for i in range(positions.shape[1]):
+            gradients[at, i] = state.gradient[i]
+    return values, gradients
 
 
 class ExactChain(Chain):
@@ -101,10 +111,12 @@ class ExactChain(Chain):
         self.evaluator = Evaluator(function_pointer(evaluate, *example), problem.functions)
 
     def evaluate(self) -> tuple[float, np.ndarray]:
-        return self._run(self.position, self.tuning, self._no_sweeps(0))
+        values, gradients = self._evaluate_each(self.position[None])
+        return values[0], gradients[0]
 
     def sweep(self, count: int, tuning: Tuning | None = None) -> Sweeps:
-        self._run(self.position, tuning or self.tuning, result := self._no_sweeps(count))
+        given, result = (self.target, self.series, self.evaluator), self._no_sweeps(count)
+        _run_sweeps(self.position, *given, self.mass, tuning or self.tuning, self.rng, result)
         return result
 
     def latent_variables(self, drawn: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -113,9 +125,8 @@ class ExactChain(Chain):
             return {"S": self.series.sources.T * drawn["innovation_scale"]}
         return {"gaps": self._cells() + self.problem.expected}
 
-    def _run(self, position: np.ndarray, tuning: Tuning, out: Sweeps) -> tuple[float, np.ndarray]:
-        given = self.target, self.series, self.evaluator
-        return _run_sweeps(position, *given, self.mass, tuning, self.rng, out)
+    def _evaluate_each(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return _evaluate_each(positions, self.target, self.series, self.evaluator)
 
     def _start(self) -> None:
         """Start about two posterior sds from where this chain's search ended."""
@@ -138,10 +149,8 @@ class ExactChain(Chain):
             self.set_mass(self._curvatures(), memory)
 
     def _curvatures(self) -> list[np.ndarray]:
-        evaluate = partial(self._run, tuning=self.tuning, out=self._no_sweeps(0))
-        return curvatures(
-            self.problem, self.target, self.position, self.blocks, self.variances, evaluate
-        )
+        here = self.problem, self.target, self.position, self.blocks, self.variances
+        return curvatures(*here, self._evaluate_each)
 
     def _coupling(self) -> float | None:
         return float((self.series.forces**2).sum()) if len(self.series.latents) else None

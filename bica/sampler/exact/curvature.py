@@ -1,6 +1,6 @@
 """The mass matrix of the model with memory, or without noise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -42,41 +42,41 @@ def curvatures(
     position: np.ndarray,
     blocks: list[np.ndarray],
     variances: np.ndarray,
-    evaluate: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    evaluate: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
 ) -> list[np.ndarray]:
     """The curvature given the latents: by differences of the gradient, or else by formulas.
+    `evaluate` gives the log density and its gradient at each of several positions.
 
     But for the determinant, the likelihood is a sum over sources. So with many of them, one
     probe moves the same coordinate of every source.
     """
-    index, gradient = problem.index, evaluate(position)[1]
-    dense = len(blocks) == 3
+    index, dense = problem.index, len(blocks) == 3
 
-    def probe(coordinates: np.ndarray) -> np.ndarray:
-        """The fall in the gradient for a unit step in each of those coordinates."""
-        trial, nudge = position.copy(), _NUDGE * variances[coordinates].min() ** 0.5
-        trial[coordinates] += nudge
-        value, moved = evaluate(trial)
-        return (gradient - moved) / nudge if np.isfinite(value) else 0 * gradient
+    def probe(sets: Sequence[np.ndarray]) -> np.ndarray:
+        """For each set, the fall in the gradient for a unit step in each of its coordinates."""
+        trials = np.tile(position, (len(sets) + 1, 1))
+        nudges = np.array([[_NUDGE * variances[at].min() ** 0.5] for at in sets])
+        for trial, at, nudge in zip(trials, sets, nudges, strict=False):
+            trial[at] += nudge
+        values, gradients = evaluate(trials)
+        return np.where(np.isfinite(values[:-1, None]), gradients[-1] - gradients[:-1], 0) / nudges
 
     floor, (first, *_, singles) = _floor(problem, target, position, dense), blocks
+    diagonal = np.zeros(problem.size)
     if dense:
-        found = [np.array([[probe(at)[first[0]] for at in first.T]])]
+        found = [probe([*first.T])[None, :, first[0]]]
     else:
         m, own = problem.sources, np.hstack([index["U"], index["phi"]])
-        by_source = np.array([probe(at)[own] for at in own.T]).swapaxes(0, 1)
+        by_source = probe([*own.T])[:, own].swapaxes(0, 1)
         power = problem.count - m - problem.white.shape[0]  # of the determinant
         by_source[range(m), range(m), :m] -= power * (1 - np.eye(m))
-        by_source = absolute(by_source)
-        found = _assemble(by_source, power)
-    diagonal = np.zeros(problem.size)
-    if not dense:  # the prior on A can be far firmer about a large source than its tie
-        diagonal[index["xi"]] = probe(index["xi"])[index["xi"]] - 1
-        for effects in index["gamma"]:
-            diagonal[effects] = probe(effects)[effects]
+        found = _assemble(absolute(by_source), power)
         noise = (index["s"][first::_NOISE_PROBES] for first in range(_NOISE_PROBES))
-        for at in [*filter(len, noise), *_shared_hyperparameters(problem)[:, None]]:
-            diagonal[at] = abs(probe(at)[at])
+        sets = [index["xi"], *index["gamma"], *filter(len, noise)]
+        sets += [*_shared_hyperparameters(problem)[:, None]]
+        for at, fall in zip(sets, probe(sets), strict=True):
+            diagonal[at] = fall[at]
+        diagonal[index["xi"]] -= 1  # the prior on A can be far firmer about a source than its tie
     found += [_weight_curvature(problem, target, position), diagonal[singles][:, :, None]]
     found = [
         absolute(curvature) + floor[block][:, :, None] * np.eye(block.shape[1])
