@@ -1,6 +1,6 @@
 """GroupBICA on simulated populations and on EEG: python benchmarks/group.py STUDY [--runs N]
 
-docs/group.md gives the results. A simulated fit has a budget of 150 draws in each chain.
+docs/group.md gives the results. But for `scaling`, a simulated fit has 150 draws in each chain.
 """
 
 import argparse
@@ -132,11 +132,12 @@ def scaling(seed):
     from distributed import Client, LocalCluster
 
     recordings, row = cohort(seed, count=16).recordings, {}
-    estimator = partial(bica.GroupBICA, 3, random_state=seed, **SETTINGS)
+    defaults = SETTINGS | {"max_draws": None}
+    estimator = partial(bica.GroupBICA, 3, random_state=seed, **defaults)
     seconds = []
     for X in [recordings[0], *recordings]:  # the first loads the compiled kernels
         start = time.process_time()
-        bica.BICA(3, random_state=seed, **SETTINGS).fit(X)
+        bica.BICA(3, random_state=seed, **defaults).fit(X)
         seconds.append(time.process_time() - start)
     for count in (16, 8, 4):
         start = time.process_time()

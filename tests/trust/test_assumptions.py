@@ -140,7 +140,7 @@ def test_sources_that_turn_into_each_other_form_groups(order):
     assert found.groups["sources"].tolist() == sets
     assert found.groups["identified"].all()
     assert np.flatnonzero(found.sources["verdict"] == "identified").tolist() == sorted(order[5:])
-    expected = stats.f(4, 4).cdf(0.19 / 0.25)
+    expected = stats.f(4, 4).cdf(0.19 / 0.25 / 0.7)
     assert found.sources["recurrence"][order[0]] == pytest.approx(expected)
 
 
