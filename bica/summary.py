@@ -206,6 +206,7 @@ def _misfit_notes(spec: ModelSpec, posterior: xr.Dataset, convergence: Convergen
     notes = []
     if inflation := spec.findings.inflation:
         factor, cause = f"{inflation.typical**0.5:.2f}", "serial dependence or other misfit"
+        factor += ", and by more where refits to halves of the record disagree" * bool(spec.lags)
         notes.append(
             f"The posterior was corrected for {cause} that the model leaves. That widens the "
             f"intervals for A, typically by a factor of {factor}."

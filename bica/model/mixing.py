@@ -41,12 +41,16 @@ class MixingPrior(ABC):
     def kernel(B: Floats, own: Floats, constants: Floats, d_B: Floats, d_own: Floats) -> float:
         """For numba: return the log density of B and `own` up to a constant, and set its slopes."""
 
-    def scale_pull(self) -> np.ndarray:
-        """The prior's slope in the log length of each of the pilot's rows of A."""
+    def slopes(self) -> np.ndarray:
+        """Of the kernel, in B at the pilot."""
         own, d_B = np.array([*self.start.values()], float), np.zeros_like(self.B)
         self.kernel(self.B, own, self.constants, d_B, 0 * own)
+        return d_B
+
+    def scale_pull(self) -> np.ndarray:
+        """The prior's slope in the log length of each of the pilot's rows of A."""
         free = np.ones(self.B.shape) if self.bounds is None else np.less(*self.bounds)
-        return (free + d_B * self.B).sum(axis=1)
+        return (free + self.slopes() * self.B).sum(axis=1)
 
 
 class NormalPrior(MixingPrior):

@@ -23,6 +23,9 @@ Prior = str | Callable[[str, tuple[int, int]], Any]
 # Entries of A. With more, their largest R-hat would pass 1.01 by chance long after the draws
 # suffice, and their posterior is close enough to normal for a short warm-up.
 LARGE = 250
+# Of a refit's leak, that stands for the error of the whole fit. A refit is one rough search, where
+# the fit takes the best of four. docs/benchmarks.md checks this on EEG.
+REFIT_SHARE = 0.7
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from bica.likelihood.direct import narrow
 from bica.likelihood.exact.problem import ExactProblem
 from bica.likelihood.noisy.problem import NoisyProblem
 from bica.likelihood.problem import Problem
-from bica.likelihood.widening import Widening, widening_for
+from bica.likelihood.widening import Widening, refitted_sd, widening_for
 from bica.model.graph import ICAModel
 from bica.model.spec import Inflation
 from bica.pilot.labels import match_labels
@@ -26,7 +26,7 @@ _TABLE_COST = 750
 _CHUNK_WORK = 4 * 10**7  # a fraction of a second, so that Ctrl-C is answered promptly
 _BUDGET_WORK = 8 * 10**8  # several seconds for each chain
 _LEAST_ACCEPTANCE = 0.6  # far enough below the tuned 0.8 not to be chance
-_LEAST_CENTRING = 10  # draws in each chain, even where no warm-up is asked for
+_LEAST_CENTRING = 20  # draws in each chain, even where no warm-up is asked for
 _MOST_WIDENING_SWEEPS = 5000  # only ends the wait of a chain that does not move
 _MOST_DIVERGENT = 0.005  # half of what would deny convergence
 
@@ -115,9 +115,8 @@ class Runner:
         at, stiff = problem.priors.at, bool(problem.added.used or problem.direct)
         sweeps = max(sweeps, _LEAST_CENTRING) * stiff
         self._drop_draws(range(len(self.chains)), sweeps)
-        goal = widening_for(
-            draws[:, : at.sigma], draws[:, at.sigma : at.theta], problem.basis, inflation
-        )
+        rows, sigma = draws[:, : at.sigma], draws[:, at.sigma : at.theta]
+        goal = widening_for(rows, sigma, problem.basis, inflation, refitted_sd(problem.spec))
         for chain in self.chains:
             (_widen_in_place if problem.direct else _widen_within_support)(chain, goal)
         if sweeps:  # a user's terms may be stiff, and are now stiffer in the sampler's coordinates

@@ -13,15 +13,14 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from bica.model.spec import ModelSpec
+from bica.model.spec import REFIT_SHARE, ModelSpec
 from bica.posterior.labels import channel_units, gains, unshrinking
 from bica.trust.assumptions import ASSUMPTIONS, SAME_SOURCE
 
 _RECURS = 1 - SAME_SOURCE**2  # the most leak that a source may have and still recur
 # Of a new record's leak over the refits' mean. There are four splits, and a source seldom has more
-# than a few partners. A refit is one rough search, so it errs more than a whole fit, which takes
-# the best of four. docs/benchmarks.md checks it on EEG.
-_NEW_LEAK = stats.f(4, 4, scale=0.7)
+# than a few partners. docs/benchmarks.md checks it on EEG.
+_NEW_LEAK = stats.f(4, 4, scale=REFIT_SHARE)
 _MOST_SCATTER = _RECURS / _NEW_LEAK.ppf(7 / 8)  # that of a source which recurs 7 times in 8
 _HARMLESS = 4.0  # degrees: a departure of this size leaves a correlation of 0.998
 _MOST_DRAWS = 100  # of each chain

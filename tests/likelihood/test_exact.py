@@ -123,7 +123,11 @@ def test_the_gradient_in_a_direct_position_matches_differences(name):
     draws, at = chain.sweep(20).draws, problem.priors.at
     inflation = Inflation(np.full((2, 3), 2.0), np.full(3, 2.0), 1.0)
     goal = widening_for(
-        draws[:, : at.sigma], draws[:, at.sigma : at.theta], problem.basis, inflation
+        draws[:, : at.sigma],
+        draws[:, at.sigma : at.theta],
+        problem.basis,
+        inflation,
+        np.zeros((2, 2)),
     )
     _widen_in_place(chain, goal)
     assert goal.excess.any()
