@@ -22,6 +22,7 @@ import numba
 from llvmlite.binding import Linkage
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler import Compiler
+from numba.extending import intrinsic
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^ *(?:from|import) bica\b([\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
@@ -123,3 +124,26 @@ def _pointer(function: Any, types: tuple[Any, ...]) -> Any:
     dispatcher = cached_kernel(fastmath={"contract"}, error_model="numpy")(function)
     dispatcher.compile(types)
     return numba.types.CompileResultWAP(dispatcher.overloads[types])
+
+
+@intrinsic
+def borrowed(_context: Any, value: Any) -> Any:
+    """In a kernel: the same tuple of arrays, nested or not, but without their reference counts.
+
+    numba changes the count of every array in a tuple, atomically, each time that it is passed on.
+    That would add 7% to a small gradient's time. The arrays must be ones that the caller holds.
+    """
+
+    def uncounted(context: Any, builder: Any, kind: Any, held: Any) -> Any:
+        if isinstance(kind, numba.types.Array):
+            array = context.make_array(kind)(context, builder, held)
+            array.meminfo = array.meminfo.type(None)
+            return array._getvalue()
+        for at, part in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+            inner = uncounted(context, builder, part, builder.extract_value(held, at))
+            held = builder.insert_value(held, inner, at)
+        return held
+
+    return value(value), lambda context, builder, _, given: uncounted(
+        context, builder, value, *given
+    )

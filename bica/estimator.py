@@ -17,7 +17,7 @@ from bica.model.restrictions import restriction_table
 from bica.model.settings import Hyperparameters
 from bica.model.spec import FittedRows, ModelSpec
 from bica.posterior.checks import Checks
-from bica.posterior.labels import channel_units, typical_turn, unshrinking
+from bica.posterior.labels import as_fitted, channel_units, typical_turn, unshrinking
 from bica.posterior.rows import (
     fitted_rows,
     log_likelihood_group,
@@ -190,7 +190,8 @@ class BICA(RowMethods):
             own = "channel" in posterior["sigma"].dims and "group_sigma" not in posterior
             self.noise_ = "channel" if own else "shared"
 
-        draws, mean = posterior["A"].to_numpy(), posterior["mean"].to_numpy().mean(axis=(0, 1))
+        draws = as_fitted(posterior)["A"].to_numpy()
+        mean = posterior["mean"].to_numpy().mean(axis=(0, 1))
         units, gaussian = channel_units(posterior), spec.findings.near_gaussian
         scaling = unshrinking(draws, units, ~self.identified_)
         turn = typical_turn(draws, scaling @ draws.mean(axis=(0, 1)), units, gaussian)
@@ -206,7 +207,7 @@ class BICA(RowMethods):
         power = (draws**2).mean(axis=(0, 1))
         shares = (power / (power.sum(axis=0) + np.diag(noise))).mean(axis=1)
         self.verdicts_ = self.convergence_.table(shares)
-        _, self.groups_, self.assumptions_, _ = convergence.verdicts
+        _, self.groups_, self.assumptions_ = convergence.verdicts
 
     @property
     def model_(self) -> Any:
@@ -250,7 +251,7 @@ class BICA(RowMethods):
         """The unmixed data beside replicates from the posterior, and where they differ."""
         check_is_fitted(self, "idata_")
         if self._checks is None:  # the summary and several figures all use them
-            self._checks = self._rows_posterior.predictive_checks(fitted_rows(self.spec_))
+            self._checks = self._predictive.predictive_checks(fitted_rows(self.spec_))
         return self._checks
 
     def summary(self, prob: float = 0.9) -> Summary:

@@ -67,7 +67,7 @@ def sample(
         reject or diverge often is tuned again, and its draws until then are dropped.
     chains : int
     correction : bool
-        Widen the likelihood where dependence that the model leaves would make the intervals too
+        Widen the likelihood where a departure from the model would make the intervals too
         narrow. False gives the model's plain posterior.
     log_likelihood : bool
         Add each fitted row's log-likelihood under each draw, which `az.loo` takes.
@@ -122,14 +122,15 @@ def run(
     )
     with threadpool_limits(1), progress:
         progress.add_task("Preparing (the first run compiles)", total=None)
-        problem = read_model(model)
+        problem = read_model(model, correction)
         require_memory(problem.memory(chains, threads), "Sampling")
         adaptive = draws is None and tune is None
         tune = default_tune(problem.large) if tune is None else tune
         runner = Runner(problem, seeds, threads, progress)
         runner.warm_up(tune)
-        if corrected := correction and problem.spec.findings.inflation:
-            runner.widen(corrected, tune)
+        inflation = problem.spec.findings.inflation
+        if correction and inflation and not problem.spec.lags:
+            runner.widen(inflation, tune)
         stopped, convergence = _draw(problem, runner, draws, max_draws, tune * adaptive)
         groups = draw_groups(problem, *runner.results())
 
@@ -142,7 +143,7 @@ def run(
         "sampling_time": time.perf_counter() - start,
         "tuning_steps": runner.tuned,
         "stopped": stopped,
-        "corrected": int(bool(corrected)),
+        "corrected": int(bool(correction and inflation) or "A_bias" in posterior),
         "findings": findings_text(problem.spec.findings, unsettled),
     }
     if not convergence.converged:
@@ -165,7 +166,7 @@ def _draw(
             runner.extend(draws)
             return "draws", None
         # Fewer draws than this seldom meet the goals.
-        first = min(max_draws or runner.budget(), 100 if problem.spec.large else 400)
+        first = min(max_draws or runner.budget(), 80 if problem.spec.large else 400)
         retunes, goal = MOST_RETUNES if retune else 0, first
         while True:
             runner.extend(-(-first // 3))

@@ -15,6 +15,7 @@ from bica.data.limits import require_memory
 from bica.data.screened import Screened
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows, levels
+from bica.posterior.labels import as_fitted
 from bica.posterior.readings import TableReader, clear_offset, envelope
 from bica.posterior.rows import (
     RowsPosterior,
@@ -46,6 +47,12 @@ class RowMethods(ICAEstimator):
     @property
     def _rows_posterior(self) -> RowsPosterior:
         return rows_posterior(self.spec_, self.posterior_, self.n_jobs, self._unshrinking)
+
+    @property
+    def _predictive(self) -> RowsPosterior:
+        return rows_posterior(
+            self.spec_, as_fitted(self.posterior_), self.n_jobs, self._unshrinking
+        )
 
     @property
     def _reader(self) -> TableReader:
@@ -128,7 +135,7 @@ class RowMethods(ICAEstimator):
 
         With lags it is the density given the rows before.
         """
-        return self._rows_posterior.log_predictive(self._given(X, blocks, covariates))
+        return self._predictive.log_predictive(self._given(X, blocks, covariates))
 
     def score(self, X: Any, y: None = None, *, blocks: Any = None, covariates: Any = None) -> float:
         """The mean of `score_samples`: on held-out rows, higher is better."""
@@ -147,7 +154,7 @@ class RowMethods(ICAEstimator):
 
     def _imputed(self, X: Any, blocks: Any, covariates: Any, prob: float) -> list[Any]:
         given, readings = self._readings(X, blocks, covariates)
-        bands = self._rows_posterior.impute(readings[0], prob)
+        bands = self._predictive.impute(readings[0], prob)
         tables = self._expanded(bands)
         filled = [np.where(np.isnan(given), table, given) for table in tables]
         return [self._labelled_like(X, table) for table in filled]

@@ -13,6 +13,7 @@ from bica.data.screened import Screened
 from bica.data.wording import counted, listed
 from bica.model.spec import ModelSpec
 from bica.posterior.checks import Checks
+from bica.posterior.labels import as_fitted
 from bica.trust.assumptions import departure_sentences
 from bica.trust.convergence import Convergence
 
@@ -110,7 +111,7 @@ def summarise(
     ]
     notes = [
         *spec.findings.notes,
-        *_misfit_notes(spec, posterior, convergence),
+        *_misfit_notes(spec, posterior),
         *_model_notes(spec),
         *_check_notes(checks),
     ]
@@ -202,25 +203,27 @@ def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
     return f"The noise sd is {mean:.3g} ({prob:.0%} interval {lower:.3g} to {upper:.3g})."
 
 
-def _misfit_notes(spec: ModelSpec, posterior: xr.Dataset, convergence: Convergence) -> list[str]:
-    notes = []
-    if inflation := spec.findings.inflation:
-        factor, cause = f"{inflation.typical**0.5:.2f}", "serial dependence or other misfit"
-        factor += ", and by more where refits to halves of the record disagree" * bool(spec.lags)
-        notes.append(
-            f"The posterior was corrected for {cause} that the model leaves. That widens the "
-            f"intervals for A, typically by a factor of {factor}."
-            if posterior.attrs["corrected"]
-            else f"This is the model's plain posterior. Because of {cause}, its intervals for A "
-            f"are too narrow, typically by a factor of {factor}."
-        )
-    if widened := np.flatnonzero(convergence.identified & convergence.verdicts.strained).tolist():
-        notes.append(
-            "Smaller departures from the model, which `assumptions_` lists, may move these "
-            f"identified sources beyond their intervals: {listed(widened, '{}')}. Their `angle` "
-            "allows for that."
-        )
-    return notes
+def _misfit_notes(spec: ModelSpec, posterior: xr.Dataset) -> list[str]:
+    inflation, causes, factor = spec.findings.inflation, [], 1.0
+    if biased := "A_bias" in posterior:
+        wide, plain = (x["A"].std(("chain", "draw")) for x in (posterior, as_fitted(posterior)))
+        factor = float((wide / plain).median())
+    if inflation:
+        causes.append("serial dependence or other misfit that the model leaves")
+        factor *= 1 if biased and spec.lags else inflation.typical**0.5
+    if any(departure.leak.any() for departure in spec.findings.departures.values()):
+        causes.append("the departures that `assumptions_` lists")
+    if not causes:
+        return []
+    if not posterior.attrs["corrected"]:
+        return [
+            f"This is the model's plain posterior. Because of {' and '.join(causes)}, its "
+            "intervals for A may be too narrow."
+        ]
+    return [
+        f"The posterior was corrected for {' and for '.join(causes)}. That widens the intervals "
+        f"for A, typically by a factor of {factor:.2f}."
+    ]
 
 
 def _model_notes(spec: ModelSpec) -> list[str]:

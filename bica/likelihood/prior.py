@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bica.likelihood.bias import Bias, add_bias, bias_log_prior
 from bica.likelihood.widening import Widening, pull_slopes_inwards, widen
 from bica.matrices import Floats, Integers, kernel
 from bica.model.blocks import BlockPrior, block_log_prior
@@ -33,6 +34,7 @@ class Places(NamedTuple):
     memory: int
     blocks: int
     own: int  # those of the prior on A
+    bias: int
     added: int
     end: int
 
@@ -56,6 +58,7 @@ class Priors(NamedTuple):
     added: Floats
     to_white: Floats  # (channel, coordinate), if A is derived from added variables
     widening: Widening
+    bias: Bias
 
 
 class PriorFunctions(NamedTuple):
@@ -93,13 +96,11 @@ def log_prior(
 
     m, widened = at.mean // n, len(priors.widening.centre) > 0
     value = widen(priors.widening, draw) if widened else 0.0
-    for i in range(priors.bounds.shape[1]):  # a chain keeps within them but for rounding
-        draw[i] = min(max(draw[i], priors.bounds[0, i]), priors.bounds[1, i])
     B, d_B = np.empty((m, n)), slopes[: at.mean].reshape(m, n)
     for j in range(m):
         for i in range(n):
             B[j, i] = draw[j * n + i] / priors.unit[i]
-    value += functions.mixing(B, draw[at.own : at.added], priors.mixing, d_B, slopes[at.own :])
+    value += functions.mixing(B, draw[at.own : at.bias], priors.mixing, d_B, slopes[at.own :])
     for j in range(m):
         for i in range(n):
             d_B[j, i] /= priors.unit[i]
@@ -112,6 +113,11 @@ def log_prior(
     value += memory_log_prior(priors.memory, draw[at.memory : at.blocks], slopes[at.memory :])
     value += block_log_prior(priors.blocks, m, K, draw[at.blocks : at.own], slopes[at.blocks :])
 
+    standard, d_A = hyper[at.bias - at.blocks : at.added - at.blocks], np.zeros(at.mean)
+    if len(standard):
+        add_bias(priors.bias, standard, draw[at.bias :], draw)
+    for i in range(priors.bounds.shape[1]):  # a chain keeps within them but for rounding
+        draw[i] = min(max(draw[i], priors.bounds[0, i]), priors.bounds[1, i])
     count = len(priors.used)
     if count:
         given = np.empty(count)
@@ -121,8 +127,12 @@ def log_prior(
         value += found[0]
         for i, place in enumerate(priors.used):
             slopes[place] += found[1 + i]
+            if place < at.mean:
+                d_A[place] = found[1 + i]
         for i in range(at.end - at.added):
             draw[at.added + i] = found[1 + count + i]
+    if len(standard):
+        value += bias_log_prior(priors.bias, standard, d_A, slopes[at.bias :])
     for i, logged in enumerate(priors.logged):
         if logged:
             value += hyper[i]

@@ -7,6 +7,7 @@ import numpy as np
 
 from bica.compiling import function_pointer
 from bica.likelihood.added import compile_added
+from bica.likelihood.bias import Bias, bias_for
 from bica.likelihood.direct import walls_of
 from bica.likelihood.prior import Places, PriorFunctions, Priors
 from bica.likelihood.widening import NO_WIDENING, Widening
@@ -17,7 +18,7 @@ from bica.model.mixing import mixing_prior, restricted_parts
 from bica.model.mixtures import centred_exp
 from bica.model.noise import NoisePrior
 from bica.model.sources import Densities
-from bica.model.spec import LARGE, ModelSpec
+from bica.model.spec import BY_SOURCE, LARGE, ModelSpec
 
 # The variables that may stand in each part of a draw, after A: see `Places`.
 _PARTS = (
@@ -34,10 +35,15 @@ class Problem(ABC):
     """What all of a model's chains share: its data, its priors and the layout of its parameters."""
 
     def __init__(
-        self, model: ICAModel, basis: np.ndarray, coordinates: dict[str, tuple[int, ...]]
+        self,
+        model: ICAModel,
+        basis: np.ndarray,
+        coordinates: dict[str, tuple[int, ...]],
+        biased: bool,
     ) -> None:
         """`basis` (coordinate, channel) is the pilot's mixing, completed to a square. `coordinates`
-        gives the shape of each part of a position, before the hyperparameters."""
+        gives the shape of each part of a position, before the hyperparameters. `biased` allows
+        for `likelihood.bias`."""
         self.basis, self.direct = basis, model.derived or model.bounds is not None
         self.model, self.spec, self.pilot = model, (spec := model.spec), model.spec.pilot
         self.block, hyper = spec.rows.block.astype(np.int64), spec.hyper
@@ -58,15 +64,27 @@ class Problem(ABC):
         parts = [[model.mixing], *parts]
         starts = model.starts | {v.name: x for v, x in model.rvs_to_initial_values.items()}
         starts |= model.mixing_starts((model.starts if model.derived else starts)[model.mixing])
-        self.initial = {x: np.asarray(starts[x], float) for part in parts for x in part}
         self.added = added = compile_added(model, starts)
+        restricted = restricted_parts(spec.restrictions)
+        by_source = BY_SOURCE | restricted.keys()
+        # Whether no term of a user's can tell one source from another.
+        self.symmetric = not model.derived and by_source.isdisjoint(added.used)
+        anywhere = [] if self.symmetric else spec.findings.near_gaussian
+        none = Bias(np.zeros((0, len(basis))), basis)
+        found = bias_for(spec, basis, anywhere) if biased and spec.hyper.standardize else none
+        tied = self.direct or not self.symmetric
+        bias, self.free_bias = (found, none) if tied else (none, found)
+        parts.append(["A_bias"] * bool(bias.sd.size))
+        starts["A_bias"] = 0 * bias.sd
+        self.initial = {x: np.asarray(starts[x], float) for part in parts for x in part}
         self.draw_index = _indices({k: x.shape for k, x in self.initial.items()} | added.shapes)
         self.draw_size = sum(at.size for at in self.draw_index.values())
-        for name, marks in restricted_parts(spec.restrictions).items():
+        for name, marks in restricted.items():
             self.draw_index[name] = self.draw_index["A"][marks]
         ends = np.cumsum([sum(self.initial[name].size for name in part) for part in parts])
         places = Places(*ends.tolist(), self.draw_size)  # type: ignore[call-arg]
-        self._logged = {x: bool(model.rvs_to_transforms[free[x]]) for x in parts[-2] + parts[-1]}
+        self._logged = {x: bool(model.rvs_to_transforms[free[x]]) for x in parts[-3] + parts[-2]}
+        self._logged |= dict.fromkeys(parts[-1], False)
         logged = [np.full(self.initial[name].size, log) for name, log in self._logged.items()]
         used = [self.draw_index[name].ravel() for name in added.used]
         filter_sd = np.zeros(0) if spec.exact is None else spec.exact.filter_sd
@@ -88,6 +106,7 @@ class Problem(ABC):
             added=added.constants,
             to_white=np.ascontiguousarray(np.linalg.inv(self.basis)[: len(basis) * model.derived]),
             widening=NO_WIDENING,
+            bias=bias,
         )
         kernel = function_pointer(
             mixing.kernel, mixing.B, *2 * [mixing.unit], mixing.B, mixing.unit
@@ -98,8 +117,11 @@ class Problem(ABC):
         self.size = sum(at.size for at in self.index.values())
         # The coordinates of the blocks' tilts and log scales, if there are blocks.
         self.by_block = [
-            self.index["hyper"][self.draw_index[name] - places.blocks] for name in parts[-2][:2]
+            self.index["hyper"][self.draw_index[name] - places.blocks] for name in parts[-3][:2]
         ]
+        self.of_bias = self.index["hyper"][places.bias - places.blocks :][: bias.sd.size].reshape(
+            bias.sd.shape
+        )
 
     @abstractmethod
     def memory(self, chains: int, threads: int) -> float:
@@ -108,7 +130,7 @@ class Problem(ABC):
     def walls(self, widening: Widening) -> tuple[np.ndarray, ...]:
         """lower <= normals @ x <= upper, for the first coordinates x of a position."""
         if self.model.bounds is not None:
-            return walls_of(self.model.bounds, self.basis, widening)
+            return walls_of(self.model.bounds, widening, self.priors.bias, self.of_bias)
         still = self.pilot.mixing.size * self.model.derived
         return np.eye(still), np.zeros(still), np.zeros(still)
 

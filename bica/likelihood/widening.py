@@ -1,4 +1,4 @@
-"""The correction of a likelihood that is too sharp: it is read at c + (theta - c) / factor.
+"""The correction for dependent rows: the likelihood is read at c + (theta - c) / factor.
 
 The sampler moves in that inner point, where the likelihood is the model's own. So the correction
 is all in the way from there to theta, at which the prior is evaluated and which is the draw.
@@ -10,14 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bica.matrices import Floats, add_corner, kernel, product, transposed
-from bica.model.mixing import mixing_prior
-from bica.model.spec import REFIT_SHARE, Inflation, ModelSpec
-
-# In the white basis an entry with this sd is anywhere already, and more would only stretch A. A
-# noise sd whose logarithm has it is known only as a bound.
-_WIDEST_SD = 0.35
-# A factor on an sd. Refits that scatter more have found rival optima, which the verdicts report.
-_MOST_BY_REFITS = 3.0
+from bica.model.spec import WIDEST_SD, Inflation
 
 
 class Widening(NamedTuple):
@@ -34,36 +27,19 @@ class Widening(NamedTuple):
 NO_WIDENING = Widening(*4 * [np.zeros((0, 0))], *2 * [np.zeros(0)])
 
 
-def refitted_sd(spec: ModelSpec) -> np.ndarray:
-    """(source, source): the error of one map along another, by the refits of a model with memory.
-
-    It is no more than lets the prior move the map by half of it. A built-in prior draws a large
-    source's map towards zero, and should not decide where the data no longer do.
-    """
-    if not spec.lags or (scatter := spec.findings.scatter) is None:
-        return np.zeros(2 * [len(spec.pilot.mixing)])
-    prior = mixing_prior(spec)
-    pull = np.abs(prior.slopes() @ prior.B.T).clip(1e-12)
-    return np.minimum(np.sqrt(REFIT_SHARE * scatter.T), 0.5 / pull) * (1 - np.eye(len(pull)))
-
-
 def widening_for(
-    rows: np.ndarray, sigma: np.ndarray, basis: np.ndarray, inflation: Inflation, least: np.ndarray
+    rows: np.ndarray, sigma: np.ndarray, basis: np.ndarray, inflation: Inflation
 ) -> Widening:
-    """From draws of the plain posterior: the flattened `rows`, and `sigma` (draw, group). `least`
-    is the sd that each map should have along each other."""
-    rows, m = rows.reshape(len(rows), -1, len(basis)), len(least)
+    """From draws of the plain posterior: the flattened `rows`, and `sigma` (draw, group)."""
+    rows = rows.reshape(len(rows), -1, len(basis))
 
     def excess(draws: np.ndarray, variance_factor: np.ndarray | float) -> np.ndarray:
-        room = _WIDEST_SD / draws.std(axis=0).clip(1e-12)
+        room = WIDEST_SD / draws.std(axis=0).clip(1e-12)
         return np.minimum(np.sqrt(variance_factor), room).clip(1) - 1
 
     inverse, levels = np.linalg.inv(basis), rows.shape[1] - len(inflation.mixing)
     wanted = np.vstack([inflation.mixing, np.tile(inflation.mean, (levels, 1))])
-    white = rows @ inverse
-    needed = least**2 / white[:, :m, :m].var(axis=0).clip(1e-24)
-    wanted[:m, :m] = needed.clip(wanted[:m, :m], _MOST_BY_REFITS**2 * wanted[:m, :m])
-    linear = rows.mean(axis=0), excess(white, wanted)
+    linear = rows.mean(axis=0), excess(rows @ inverse, wanted)
     noise = np.median(sigma, axis=0), excess(np.log(sigma), inflation.typical)
     return Widening(*map(np.ascontiguousarray, (basis, inverse, *linear, *noise)))
 

@@ -15,12 +15,11 @@ from bica.model.noise import add_noise, observe
 from bica.model.noiseless import observe_exactly
 from bica.model.restrictions import just_inside
 from bica.model.sources import add_smoothing, add_weights
-from bica.model.spec import ExactConstants, ModelSpec
+from bica.model.spec import MIXTURE, ExactConstants, ModelSpec
 from bica.model.terms import adopt
 
 _DIMS = {"A": ("source", "channel"), "mean": ("channel",), "sigma": ("channel",)}
 _DIMS |= {"coefficients": ("covariate", "channel")}
-_MIXTURE = ("theta", "knots", "bandwidth")
 
 
 class _Starts(dict[Any, Any]):
@@ -139,9 +138,9 @@ class ICAModel(pm.Model):
 
     def _add_independent_rows(self) -> None:
         spec, pilot = self.spec, self.spec.pilot
-        mixture = [self[name] for name in _MIXTURE]
+        mixture = [self[name] for name in MIXTURE]
         if len(spec.rows.shares) > 1:
-            mixture = [self[f"block_{name}"][spec.rows.block] for name in _MIXTURE]
+            mixture = [self[f"block_{name}"][spec.rows.block] for name in MIXTURE]
         raw = raw_mixtures(spec, {v.name: x for v, x in self.rvs_to_initial_values.items()})
         sources = (pilot.sources(spec.rows.completed) - raw.location) / raw.spread
         S = pm.NormalMixture("S", *mixture, dims=("row", "source"), initval=sources)
@@ -157,7 +156,7 @@ class ICAModel(pm.Model):
 
     def _add_rows_with_memory(self, constants: ExactConstants) -> None:
         spec, pilot, blocks = self.spec, self.spec.pilot, len(self.spec.rows.shares) > 1
-        mixture = [self[f"block_{name}"] if blocks else self[name][None] for name in _MIXTURE]
+        mixture = [self[f"block_{name}"] if blocks else self[name][None] for name in MIXTURE]
         filters = self["filter"] if spec.lags else pt.zeros((len(pilot.mixing), 0))
         law = (*mixture, filters, tie_to_record(spec, constants))
         if spec.noise_groups is None:

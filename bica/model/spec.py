@@ -26,6 +26,13 @@ LARGE = 250
 # Of a refit's leak, that stands for the error of the whole fit. A refit is one rough search, where
 # the fit takes the best of four. docs/benchmarks.md checks this on EEG.
 REFIT_SHARE = 0.7
+# Of any correction, in the white basis. A map with this sd is anywhere already, and more would only
+# stretch A. A noise sd whose logarithm has it is known only as a bound.
+WIDEST_SD = 0.35
+MIXTURE = ("theta", "knots", "bandwidth")
+# The variables that have an entry for each source.
+BY_SOURCE = {"A", "A_raw", "smoothing", "filter", "innovation_scale", *MIXTURE}
+BY_SOURCE |= {f"block_{name}" for name in ("tilt", "log_scale", "variance", *MIXTURE)}
 
 
 @dataclass(frozen=True)

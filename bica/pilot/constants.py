@@ -37,7 +37,10 @@ def noisy_constants(table: FittedRows, pilot: Pilot, hyper: Hyperparameters) -> 
     sources, block = pilot.sources(table.completed), table.block
     log_scale = np.log([sources[block == at].std(axis=0) for at in range(len(table.shares))])
     levelled = sources / centred_exp(log_scale)[block]
-    knots, bandwidth = place_knots(levelled, hyper)
+    steps = (table.gauges.step if table.gauges else 0) * pilot.unmixing
+    knots, bandwidth = place_knots(
+        levelled, hyper, np.linalg.norm(steps, axis=1)[:, None] / 12**0.5
+    )
     blur = ((pilot.sigma * pilot.unmixing) ** 2).sum(axis=1)
     blur += bandwidth.min(axis=1) ** 2 * hyper.standardize  # where the smoothing starts
     theta = _weights(levelled.T[None], knots, np.sqrt(bandwidth**2 + blur[:, None]))

@@ -20,8 +20,11 @@ _HEAVY = 0.4  # of the variance's standard error; most samples of a Student t(3)
 _REACH = 2.5  # times the largest value: about where the largest of ten times the rows lies
 
 
-def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray, np.ndarray]:
-    """Each source's knots and bandwidths: the user's, or else covering every row of the pilot."""
+def place_knots(
+    sources: np.ndarray, hyper: Hyperparameters, rounding: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each source's knots and bandwidths: the user's, or else covering every row of the pilot.
+    `rounding` (source, 1) is the sd of the error that rounded cells leave in each."""
     rows, m = sources.shape
     if hyper.knots is None or np.isscalar(hyper.knots):
         count: Any = hyper.knots
@@ -29,12 +32,12 @@ def place_knots(sources: np.ndarray, hyper: Hyperparameters) -> tuple[np.ndarray
             count = min(max(round(2 * rows ** (1 / 3)), _FEWEST), _MOST)
         check_count("knots", count, 2)
         knots, gaps = np.array([_placed(source, count) for source in sources.T]).swapaxes(0, 1)
-        return _with_bandwidth(knots.copy(), gaps, hyper)
+        return _with_bandwidth(knots.copy(), gaps, hyper, rounding)
     knots = np.array(hyper.knots, dtype=float, ndmin=2)
     if len(knots) not in (1, m) or knots.shape[1] < 2 or not (np.diff(knots) >= 0).all():
         raise ValueError(f"knots must be a rising row of 2 or more for each of {m} sources.")
     knots = np.broadcast_to(knots, (m, knots.shape[1])).copy()
-    return _with_bandwidth(knots, np.gradient(knots, axis=1), hyper)
+    return _with_bandwidth(knots, np.gradient(knots, axis=1), hyper, rounding)
 
 
 def _placed(source: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,13 +68,16 @@ def _over_rows(source: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_bandwidth(
-    knots: np.ndarray, gaps: np.ndarray, hyper: Hyperparameters
+    knots: np.ndarray, gaps: np.ndarray, hyper: Hyperparameters, rounding: np.ndarray | float
 ) -> tuple[np.ndarray, np.ndarray]:
     if hyper.bandwidth is not None:
         bandwidth = np.broadcast_to(np.asarray(hyper.bandwidth, dtype=float), knots.shape).copy()
     elif hyper.standardize:
         least = gaps.min(axis=1, keepdims=True)
-        bandwidth = np.sqrt((gaps**2 - least**2) / 4 + (_LEAST_BANDWIDTH * least) ** 2)
+        # Rounded cells cannot show a ripple from knot to knot. Their draws would gather on its
+        # crests and hold it there, so the kernels are then wide enough to leave none.
+        narrowest = np.clip(rounding, _LEAST_BANDWIDTH * least, least / 2)
+        bandwidth = np.sqrt((gaps**2 - least**2) / 4 + narrowest**2)
     else:
         bandwidth = 2 * gaps / 3  # section 5.1.3
     if not (bandwidth > 0).all():

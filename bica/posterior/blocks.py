@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-MIXTURE = ("theta", "knots", "bandwidth")
+from bica.model.spec import MIXTURE
 
 
 class GivenRows(NamedTuple):

@@ -8,7 +8,7 @@ from scipy.stats import kstwo
 
 from bica.data.rank import spread_sample
 from bica.densities.kernels import draw_mixture
-from bica.posterior.blocks import MIXTURE
+from bica.model.spec import MIXTURE
 
 REPLICATES = 20  # their range is then about a 90% band
 _MOST_ROWS = 5000  # with more, departures too small to matter would be flagged

@@ -10,17 +10,18 @@ from bica.likelihood.problem import Problem
 from bica.model.mixing import restricted_parts
 from bica.model.mixtures import derived_variables
 from bica.model.terms import LATENT
-from bica.posterior.labels import BY_SOURCE, align, rotate_gaussian
+from bica.posterior.labels import align, rotate_gaussian
 from bica.posterior.storage import STORED_DIMS, stored_arrays
 from bica.sampler.hmc import STATISTICS
 
 
 def mixing_and_noise(problem: Problem, draws: np.ndarray) -> xr.Dataset:
-    """A and sigma just as `draw_groups` gives them, without the cost of the other variables."""
+    """A, its bias and sigma just as `draw_groups` gives them, without the cost of the rest."""
     values = problem.parameters(draws)
     if values.keys() & {"A_raw", "group_sigma"}:
         values |= derived_variables(problem.spec, values)
-    return _adjusted(problem, {name: values[name] for name in ("A", "sigma") if name in values})
+    wanted = values.keys() & {"A", "A_bias", "sigma"}
+    return _adjusted(problem, {name: values[name] for name in wanted})
 
 
 def draw_groups(
@@ -50,19 +51,20 @@ def data_groups(problem: Problem) -> dict[str, xr.Dataset]:
 
 
 def _adjusted(problem: Problem, values: dict[str, np.ndarray]) -> xr.Dataset:
-    """Align the draws, and spread any near-Gaussian sources over their subspace."""
+    """Align the draws, spread any near-Gaussian sources over their subspace, and draw any bias
+    that the chains did not need to."""
     findings, pilot = problem.spec.findings, problem.pilot
     noise = pilot.sigma if "sigma" in values else pilot.scale
     # Restrictions fix the sources' labels, and so does a user's term that can tell them apart.
     parts = restricted_parts(bounds := problem.spec.restrictions)
-    symmetric = not problem.model.derived and (BY_SOURCE | parts.keys()).isdisjoint(
-        problem.added.used
-    )
-    if symmetric and bounds is None:
+    if problem.symmetric and bounds is None:
         align(values, pilot.mixing, noise)
-    if symmetric and problem.spec.hyper.standardize and findings.near_gaussian:
+    if problem.symmetric and problem.spec.hyper.standardize and findings.near_gaussian:
         rotate_gaussian(values["A"], findings.near_gaussian, noise, bounds)
         values |= {name: values["A"][..., parts[name]] for name in parts.keys() & values.keys()}
+    if problem.free_bias.sd.size:
+        bias = problem.free_bias.draws(*values["A"].shape[:2])
+        values |= {"A": values["A"] + bias, "A_bias": bias}
     return _labelled(problem.model, values, values["A"].shape[:2])
 
 

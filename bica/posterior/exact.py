@@ -17,8 +17,8 @@ from bica.arguments import check_probability
 from bica.densities.kernels import draw_mixture
 from bica.gaps.across_rows import MissingCells, Predictor, draw_completion, filtered_log_densities
 from bica.gaps.within_rows import Gaps
-from bica.model.spec import ExactConstants, ModelSpec
-from bica.posterior.blocks import MIXTURE, GivenRows, levels
+from bica.model.spec import MIXTURE, ExactConstants, ModelSpec
+from bica.posterior.blocks import GivenRows, levels
 from bica.posterior.checks import REPLICATES, Checks, checked_rows, compared
 from bica.posterior.sources import Weights, evenly_spaced
 

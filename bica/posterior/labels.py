@@ -4,17 +4,22 @@ import numpy as np
 import xarray as xr
 
 from bica.identify import matching_order
+from bica.model.spec import BY_SOURCE, MIXTURE
 
 _MOST_TURNS = 2000  # draws, among which a typical one is sought
 _MOST_ROTATIONS = 100  # tried for a draw, which stays as it is if all leave the bounds
-_MIXTURE = {"theta", "knots", "bandwidth"}
-BY_SOURCE = {"A", "A_raw", "smoothing", "filter", "innovation_scale", *_MIXTURE}
-BY_SOURCE |= {f"block_{name}" for name in ("tilt", "log_scale", "variance", *_MIXTURE)}
 
 
 def gains(A: np.ndarray, reference: np.ndarray, noise_sd: np.ndarray) -> np.ndarray:
     """Each row of A (..., source, channel) as a combination of the reference's rows."""
     return (A / noise_sd) @ np.linalg.pinv(reference / noise_sd)
+
+
+def as_fitted(posterior: xr.Dataset) -> xr.Dataset:
+    """With the A at which the likelihood was read, and which so predicts the data best."""
+    if "A_bias" not in posterior:
+        return posterior
+    return posterior.assign(A=posterior["A"] - posterior["A_bias"]).drop_vars("A_bias")
 
 
 def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndarray) -> None:
@@ -32,7 +37,7 @@ def align(draws: dict[str, np.ndarray], reference: np.ndarray, noise_sd: np.ndar
             view = draws[name][at]
             view = view.swapaxes(0, 1) if name.startswith("block_") and view.ndim > 1 else view
             values, kind = view[order], name.removeprefix("block_")
-            if kind in (*_MIXTURE, "tilt"):
+            if kind in (*MIXTURE, "tilt"):
                 values[flipped] = values[flipped, ..., ::-1]
             if kind in ("A", "A_raw", "knots"):
                 values[flipped] *= -1

@@ -31,7 +31,7 @@ _GAUGES = [f"gauge_{name}" for name in Gauges._fields]
 STORED_DIMS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["pilot_centre", "pilot_scale", "pilot_sigma", "noise_group"], ("channel",)),
     **dict.fromkeys(_GAUGES, ("channel",)),
-    **dict.fromkeys(["pilot_mixing", "pilot_unmixing"], ("source", "channel")),
+    **dict.fromkeys(["pilot_mixing", "pilot_unmixing", "A_bias"], ("source", "channel")),
     **dict.fromkeys(["raw_knots", "raw_bandwidth", "heights"], ("source", "knot")),
     **dict.fromkeys(["row_block", "row_stretch"], ("row",)),
     "observed": ("row", "channel"),

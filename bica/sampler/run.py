@@ -12,7 +12,7 @@ from bica.likelihood.direct import narrow
 from bica.likelihood.exact.problem import ExactProblem
 from bica.likelihood.noisy.problem import NoisyProblem
 from bica.likelihood.problem import Problem
-from bica.likelihood.widening import Widening, refitted_sd, widening_for
+from bica.likelihood.widening import Widening, widening_for
 from bica.model.graph import ICAModel
 from bica.model.spec import Inflation
 from bica.pilot.labels import match_labels
@@ -31,7 +31,8 @@ _MOST_WIDENING_SWEEPS = 5000  # only ends the wait of a chain that does not move
 _MOST_DIVERGENT = 0.005  # half of what would deny convergence
 
 
-def read_model(model: pm.Model) -> Problem:
+def read_model(model: pm.Model, biased: bool = False) -> Problem:
+    """`biased` allows for an error in A that the model cannot see: see `likelihood.bias`."""
     if not isinstance(model, ICAModel):
         raise ValueError(
             "The tuned sampler needs a model made by bica.build_model, or its copy. For one that "
@@ -39,7 +40,7 @@ def read_model(model: pm.Model) -> Problem:
         )
     match_labels(model)
     exact = model.spec.exact
-    return NoisyProblem(model) if exact is None else ExactProblem(model, exact)
+    return NoisyProblem(model, biased) if exact is None else ExactProblem(model, exact, biased)
 
 
 def new_chain(problem: Any, rng: np.random.Generator, number: int) -> Chain:
@@ -116,7 +117,7 @@ class Runner:
         sweeps = max(sweeps, _LEAST_CENTRING) * stiff
         self._drop_draws(range(len(self.chains)), sweeps)
         rows, sigma = draws[:, : at.sigma], draws[:, at.sigma : at.theta]
-        goal = widening_for(rows, sigma, problem.basis, inflation, refitted_sd(problem.spec))
+        goal = widening_for(rows, sigma, problem.basis, inflation)
         for chain in self.chains:
             (_widen_in_place if problem.direct else _widen_within_support)(chain, goal)
         if sweeps:  # a user's terms may be stiff, and are now stiffer in the sampler's coordinates

@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import stats
 
 from bica.model.spec import REFIT_SHARE, ModelSpec
-from bica.posterior.labels import channel_units, gains, unshrinking
+from bica.posterior.labels import as_fitted, channel_units, gains, unshrinking
 from bica.trust.assumptions import ASSUMPTIONS, SAME_SOURCE
 
 _RECURS = 1 - SAME_SOURCE**2  # the most leak that a source may have and still recur
@@ -32,7 +32,6 @@ class Verdicts(NamedTuple):
     sources: pd.DataFrame
     groups: pd.DataFrame
     assumptions: pd.DataFrame
-    strained: np.ndarray  # marks the sources that some departure moves beyond their intervals
 
 
 class _Strains(NamedTuple):
@@ -68,12 +67,13 @@ class _Strains(NamedTuple):
 
 def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> Verdicts:
     """`unsettled` lists the sources whose chains were given up on."""
-    findings, (drawn, angle) = spec.findings, _posterior_leak(posterior)
+    findings, (drawn, angle) = spec.findings, _posterior_leak(as_fitted(posterior))
     m, refitted = len(angle), 0 * drawn if findings.scatter is None else findings.scatter
     scatter = np.where((drawn.sum(axis=1) > refitted.sum(axis=1))[:, None], drawn, refitted)
     interval = np.maximum(angle, stats.norm.ppf(0.95) * _degrees(refitted.sum(axis=1)))
     by_verdict, assumptions, shift = _departures(spec, interval)
     strains = _Strains(by_verdict, scatter)
+    widened = _posterior_leak(posterior)[1] if "A_bias" in posterior else 0
 
     alone = strains.outwards(np.arange(m))
     failing = alone.max(axis=2) > 1
@@ -86,12 +86,11 @@ def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> V
         "verdict": verdict,
         "group": group,
         "confounded_with": [np.flatnonzero(row).tolist() for row in partners],
-        "angle": (angle + shift).clip(max=90),
+        "angle": np.maximum(angle + shift, widened).clip(max=90),
         "recurrence": _recurrence(scatter.sum(axis=1)),
     }
     table = pd.DataFrame(sources, pd.RangeIndex(m, name="source"))
-    strained = shift > np.maximum(interval, _HARMLESS)
-    return Verdicts(table, strains.group_table(group), assumptions, strained)
+    return Verdicts(table, strains.group_table(group), assumptions)
 
 
 def _departures(

@@ -1,5 +1,7 @@
 """The kernel of the model with memory, or without noise, against its PyMC model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -7,7 +9,8 @@ from calibration_worlds import Setting
 from memory_cases import model_of
 
 from bica.likelihood.widening import widening_for
-from bica.model.spec import Inflation
+from bica.model.graph import ICAModel
+from bica.model.spec import Departure, Inflation
 from bica.sampler.run import _widen_in_place, new_chain, read_model
 from bica.sampler.step import unconstrainer
 
@@ -116,21 +119,19 @@ DIRECT = {
 
 @pytest.mark.parametrize("name", DIRECT)
 def test_the_gradient_in_a_direct_position_matches_differences(name):
-    """With covariates, and a widened likelihood."""
-    model = model_of(channels=3, covariates=np.sin(np.arange(90)), **DIRECT[name])
-    chain = new_chain(problem := read_model(model), rng := np.random.default_rng(0), 0)
+    """With covariates, a bias and a widened likelihood."""
+    spec = model_of(channels=3, covariates=np.sin(np.arange(90)), **DIRECT[name]).spec
+    departures = {"steady level": Departure(np.array([[0.02, 0.01], [0.03, 0.01]]), [])}
+    model = ICAModel(replace(spec, findings=replace(spec.findings, departures=departures)))
+    chain = new_chain(problem := read_model(model, True), rng := np.random.default_rng(0), 0)
     list(chain.warm_up(30))
     draws, at = chain.sweep(20).draws, problem.priors.at
     inflation = Inflation(np.full((2, 3), 2.0), np.full(3, 2.0), 1.0)
     goal = widening_for(
-        draws[:, : at.sigma],
-        draws[:, at.sigma : at.theta],
-        problem.basis,
-        inflation,
-        np.zeros((2, 2)),
+        draws[:, : at.sigma], draws[:, at.sigma : at.theta], problem.basis, inflation
     )
     _widen_in_place(chain, goal)
-    assert goal.excess.any()
+    assert goal.excess.any() and problem.of_bias.size
     np.testing.assert_allclose(parameters_at(chain, chain.position)["A"].ravel(), draws[-1, :6])
     start, gradient = chain.position.copy(), chain.evaluate()[1]
     for index in problem.index.values():

@@ -1,7 +1,5 @@
 """The correction for misfit widens the likelihood, and leaves the prior as it is."""
 
-from dataclasses import replace
-
 import numba
 import numpy as np
 import pymc as pm
@@ -11,8 +9,6 @@ from hypothesis import strategies as st
 
 import bica
 from bica.likelihood.widening import Widening, pull_slopes_inwards, widen
-from bica.model.graph import ICAModel
-from bica.model.spec import REFIT_SHARE, Inflation
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 SHORT = dict(lags=0, draws=300, chains=2, random_state=0, progressbar=False)
@@ -66,24 +62,6 @@ def test_the_plain_posterior_is_narrower_by_the_stated_factor():
     assert "was corrected" in " ".join(corrected.summary().notes)
     assert "plain posterior" in " ".join(plain.summary().notes)
     assert (corrected.posterior_["sigma"] < X.std(axis=0)).all()
-
-
-def test_a_map_is_as_uncertain_as_its_refits_say():
-    X = serial([[1, 0.5], [-0.3, 1]])
-    spec = bica.build_model(X, lags=1, noise="none", random_state=0).spec
-    options = dict(draws=500, chains=2, random_state=0, progressbar=False)
-
-    def turns(scatter):
-        unwidened = Inflation(np.ones((2, 2)), np.ones(2), 1.0)
-        findings = replace(spec.findings, inflation=unwidened, scatter=scatter)
-        A = bica.sample(ICAModel(replace(spec, findings=findings)), **options)["posterior"]["A"]
-        return (A.to_numpy() @ spec.pilot.unmixing.T).std(axis=(0, 1))[[0, 1], [1, 0]]
-
-    plain = turns(np.zeros((2, 2)))
-    # Source 1 leaking into source 0 turns map 1 towards map 0. The factor comes from 40 draws, so
-    # its standard error is about 0.13.
-    scatter = np.array([[0, (2.2 * plain[1]) ** 2 / REFIT_SHARE], [0, 0]])
-    np.testing.assert_allclose(np.log(turns(scatter) / plain), np.log([1, 2.2]), atol=0.45)
 
 
 def test_a_tight_prior_stays_tight():

@@ -166,6 +166,19 @@ def test_only_a_heavy_tail_gets_knots_beyond_its_rows():
     assert light == pytest.approx(1)
 
 
+def test_rounded_cells_get_kernels_that_show_no_ripple():
+    X = np.random.default_rng(0).uniform(-1.7, 1.7, (1000, 1))
+    grid = np.linspace(-0.8, 0.8, 200)[:, None]
+
+    def ripple(rounding):
+        knots, bandwidth = place_knots(X, Hyperparameters(), rounding)
+        knots, at = np.unique(knots, return_index=True)
+        density = stats.norm.pdf(grid, knots, bandwidth[0, at]) @ np.gradient(knots)
+        return np.ptp(density) / density.mean()
+
+    assert ripple(0.3) < 0.1 < 0.5 < ripple(0.0)
+
+
 def test_rows_are_thinned_only_on_request():
     rng = np.random.default_rng(0)
     X = np.column_stack([autoregressive(0.95, 4000, rng) ** 3 for _ in range(3)])

@@ -13,13 +13,13 @@ from bica.model.spec import ExactConstants
 
 
 class ExactProblem(Problem):
-    def __init__(self, model: ICAModel, constants: ExactConstants) -> None:
+    def __init__(self, model: ICAModel, constants: ExactConstants, biased: bool) -> None:
         spec, (m, n), K = model.spec, model.spec.pilot.mixing.shape, constants.heights.shape[1]
         shapes = {"U": (m, m), "H": (m, n - m), "xi": (m,), "zeta": (n,)}
         shapes |= {"gamma": (spec.rows.design.shape[1], n)}
         shapes |= {"s": spec.noise_unit.shape, "phi": (m, spec.lags), "r": (m, K)}
         basis = np.ascontiguousarray(np.linalg.inv(constants.to_white).T)
-        super().__init__(model, basis, shapes)
+        super().__init__(model, basis, shapes, biased)
         if self.direct:
             self.index["U"], self.index["H"] = np.hsplit(np.arange(m * n).reshape(m, n), [m])
         self.constants, self.noise = constants, spec.noise_groups is not None

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bica.compiling import borrowed
 from bica.likelihood.direct import pull_through_derived, with_derived
 from bica.likelihood.exact.series import (
     Series,
@@ -239,6 +240,7 @@ def evaluate(
     position: Floats, target: ExactTarget, series: Series, functions: PriorFunctions
 ) -> State:
     """The log posterior given the latents, up to a constant, with its gradient and the draw."""
+    target, series = borrowed((target, series))
     m, K = target.densities.knots.shape
     n, rows = series.white.shape
     at, noise_unit = target.priors.at, target.priors.noise.unit

@@ -18,7 +18,7 @@ _START_SEED = 0x57A27  # not a small number, or it could repeat a user's simulat
 
 
 class NoisyProblem(Problem):
-    def __init__(self, model: ICAModel) -> None:
+    def __init__(self, model: ICAModel, biased: bool = False) -> None:
         spec, pilot, rows = model.spec, model.spec.pilot, model.spec.rows
         (m, K), n, unit = spec.mixtures.raw_knots.shape, len(pilot.scale), spec.noise_unit
         latent, expected = rows.latent, rows.trend + pilot.centre
@@ -26,7 +26,7 @@ class NoisyProblem(Problem):
         self.inverse_basis = pilot.white_basis(covariance)
         shapes = {"Z": (m, n), "z": (1 + rows.design.shape[1], n), "s": unit.shape}
         basis = np.linalg.inv(self.inverse_basis)
-        super().__init__(model, basis * pilot.scale, shapes | {"r": (m, K), "t": (m,)})
+        super().__init__(model, basis * pilot.scale, shapes | {"r": (m, K), "t": (m,)}, biased)
         self.gaps = Gaps(latent) if latent.any() else None
         self.bounds = (rows.bounds() - expected[latent]) / pilot.scale[np.nonzero(latent)[1]]
         if rows.gauges:  # start off the planes of the grid and of the limits

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bica.compiling import borrowed
 from bica.likelihood.direct import pull_through_derived, with_derived
 from bica.likelihood.noisy.collapsed import log_likelihood, noise_gradient, source_noise
 from bica.likelihood.noisy.rows import TiledRows
@@ -66,6 +67,7 @@ def evaluate(
     functions: PriorFunctions,
 ) -> State:
     """The log posterior given u, up to a constant, with its gradient and the model's parameters."""
+    target, rows = borrowed((target, rows))
     m, K = target.densities.knots.shape
     priors, at, n = target.priors, target.priors.at, len(target.basis)
     levels = priors.levels.shape[1] // n

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bica.compiling import function_pointer
+from bica.compiling import borrowed, function_pointer
 from bica.densities.cubics import table_resolution
 from bica.gaps.across_rows import MissingCells
 from bica.likelihood.exact.problem import ExactProblem
@@ -47,6 +47,7 @@ def _run_sweeps(
     rng: np.random.Generator,
     out: Sweeps,
 ) -> None:
+    target, series, mass = borrowed((target, series, mass))
     scratch = np.zeros((2, *series.latents.shape), np.float32)
     state = _evaluate(position, target, series, evaluator)
     for sweep in range(len(out.draws)):

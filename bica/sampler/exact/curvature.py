@@ -73,7 +73,8 @@ def curvatures(
         found = _assemble(absolute(by_source), power)
         noise = (index["s"][first::_NOISE_PROBES] for first in range(_NOISE_PROBES))
         sets = [index["xi"], *index["gamma"], *filter(len, noise)]
-        sets += [*_shared_hyperparameters(problem)[:, None]]
+        sets += [*np.setdiff1d(_shared_hyperparameters(problem), problem.of_bias)[:, None]]
+        sets += [*filter(len, problem.of_bias.T)]
         for at, fall in zip(sets, probe(sets), strict=True):
             diagonal[at] = fall[at]
         diagonal[index["xi"]] -= 1  # the prior on A can be far firmer about a source than its tie

@@ -28,7 +28,8 @@ def coordinate_blocks(problem: NoisyProblem) -> list[np.ndarray]:
     own, singles = [np.diagonal(Z)[:, None], r], [Z[:, m:].ravel(), hyper[varying.size :]]
     upper = np.triu_indices(m, m if problem.direct else 1)
     if problem.direct:
-        own[0], singles = Z, singles[1:]
+        own = [Z, r, problem.of_bias.reshape(m, -1)]
+        singles = [np.setdiff1d(singles[1], problem.of_bias)]
     if problem.target.standardize:
         own += [z[0, :m, None], t[:, None]]
         singles += [z.ravel()[m:]]

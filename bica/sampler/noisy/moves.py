@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bica.compiling import borrowed
 from bica.likelihood.noisy.rows import TiledRows
 from bica.likelihood.noisy.target import NoisyTarget
 from bica.likelihood.prior import Evaluator, State
@@ -52,6 +53,7 @@ def run_sweeps(
     `log_weights` always belongs to the chain's state. The rows' own outputs are those of the last
     evaluation, which may have been of a proposal that failed.
     """
+    target, rows, cells, mass = borrowed((target, rows, cells, mass))
     scratch = np.zeros((2, *rows.shifts.shape), np.float32)
     old_latents, state = scratch[1], _evaluate(position, target, rows, evaluator)
     log_weights, accepted, gaps = rows.log_weights.copy(), True, len(cells.z) > 0
