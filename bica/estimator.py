@@ -17,7 +17,7 @@ from bica.model.restrictions import restriction_table
 from bica.model.settings import Hyperparameters
 from bica.model.spec import FittedRows, ModelSpec
 from bica.posterior.checks import Checks
-from bica.posterior.labels import as_fitted, channel_units, typical_turn, unshrinking
+from bica.posterior.labels import channel_units, typical_turn, unshrinking, without_bias
 from bica.posterior.rows import (
     fitted_rows,
     log_likelihood_group,
@@ -190,7 +190,7 @@ class BICA(RowMethods):
             own = "channel" in posterior["sigma"].dims and "group_sigma" not in posterior
             self.noise_ = "channel" if own else "shared"
 
-        draws = as_fitted(posterior)["A"].to_numpy()
+        draws = without_bias(posterior)["A"].to_numpy()
         mean = posterior["mean"].to_numpy().mean(axis=(0, 1))
         units, gaussian = channel_units(posterior), spec.findings.near_gaussian
         scaling = unshrinking(draws, units, ~self.identified_)

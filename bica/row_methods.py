@@ -15,7 +15,7 @@ from bica.data.limits import require_memory
 from bica.data.screened import Screened
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows, levels
-from bica.posterior.labels import as_fitted
+from bica.posterior.labels import without_bias
 from bica.posterior.readings import TableReader, clear_offset, envelope
 from bica.posterior.rows import (
     RowsPosterior,
@@ -51,7 +51,7 @@ class RowMethods(ICAEstimator):
     @property
     def _predictive(self) -> RowsPosterior:
         return rows_posterior(
-            self.spec_, as_fitted(self.posterior_), self.n_jobs, self._unshrinking
+            self.spec_, without_bias(self.posterior_), self.n_jobs, self._unshrinking
         )
 
     @property

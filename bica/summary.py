@@ -13,7 +13,7 @@ from bica.data.screened import Screened
 from bica.data.wording import counted, listed
 from bica.model.spec import ModelSpec
 from bica.posterior.checks import Checks
-from bica.posterior.labels import as_fitted
+from bica.posterior.labels import without_bias
 from bica.trust.assumptions import departure_sentences
 from bica.trust.convergence import Convergence
 
@@ -206,7 +206,7 @@ def _noise_sentence(noise: pd.DataFrame, prob: float) -> str:
 def _misfit_notes(spec: ModelSpec, posterior: xr.Dataset) -> list[str]:
     inflation, causes, factor = spec.findings.inflation, [], 1.0
     if biased := "A_bias" in posterior:
-        wide, plain = (x["A"].std(("chain", "draw")) for x in (posterior, as_fitted(posterior)))
+        wide, plain = (x["A"].std(("chain", "draw")) for x in (posterior, without_bias(posterior)))
         factor = float((wide / plain).median())
     if inflation:
         causes.append("serial dependence or other misfit that the model leaves")

@@ -61,6 +61,8 @@ def require_memory(
     n_bytes: float, job: str = "This job", cure: str = "Use fewer rows, channels or sources."
 ) -> None:
     """Refuse at once a job that needs more memory than is available."""
+    if not n_bytes:
+        return
     available = max(0, min(psutil.virtual_memory().available, *_room_under_limits(), n_bytes))
     if n_bytes > available:
         raise ValueError(

@@ -26,7 +26,7 @@ from bica.posterior.sources import Weights, evenly_spaced
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
 _FREQUENCIES = 2**14  # so many that the autocovariance of a slow source does not wrap round
 _CHUNK = 4096  # rows
-_CELLS = 2**20  # rows times draws times targets, in one product
+_CELLS = 2**18  # in the result of one product
 _BATCH = 64  # draws, which without covariates share one table
 _LEAST_CHECKED_ROWS = 300  # with fewer, the checks could see only a gross misfit
 # The prior gives an empty kernel the weight of more rows than this one time in twenty.
@@ -140,7 +140,7 @@ class ExactPosterior:
     @cached_property
     def _point(self) -> Draw:
         """The posterior mean. Without noise, its sources have variance 1 on the record."""
-        mean = self._as_draw(self.posterior.mean(("chain", "draw"), skipna=False))
+        mean = _as_draw({name: x.mean(axis=0) for name, x in self._arrays.items()})
         mean = mean._replace(A=self.unshrinking @ mean.A)
         if mean.noise is not None:
             return mean
@@ -148,22 +148,18 @@ class ExactPosterior:
         sd = np.sqrt(((self.constants.covariance @ unmixing) * unmixing).sum(axis=0))
         return mean._replace(A=sd[:, None] * mean.A)
 
-    def _draws(self, count: int) -> list[Draw]:
-        posterior, shape = self.posterior, self.posterior["A"].shape[:2]
-        places = zip(
-            *np.unravel_index(evenly_spaced(shape[0] * shape[1], count), shape), strict=True
-        )
-        return [self._as_draw(posterior.isel(chain=chain, draw=draw)) for chain, draw in places]
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """What a `Draw` is made from, with the chains end to end."""
+        posterior, prefix = self.posterior, "block_" * ("block" in self.posterior.dims)
+        found = {name: posterior[prefix + name].to_numpy() for name in MIXTURE}
+        found |= {x: posterior[x].to_numpy() for x in ("A", "sigma", "filter") if x in posterior}
+        found["levels"] = levels(posterior)
+        return {name: x.reshape(-1, *x.shape[2:]) for name, x in found.items()}
 
-    @staticmethod
-    def _as_draw(values: xr.Dataset) -> Draw:
-        A, prefix = values["A"].to_numpy(), "block_" * ("block" in values.dims)
-        mixtures = np.array([values[prefix + name].to_numpy() for name in MIXTURE])
-        noise = values["sigma"].to_numpy() ** 2 * np.ones(A.shape[1]) if "sigma" in values else None
-        filters = values["filter"].to_numpy() if "filter" in values else np.zeros((len(A), 0))
-        mixtures = mixtures.reshape(3, -1, *mixtures.shape[-2:])
-        level = levels(values)
-        return Draw(A, level[0], level[1:], noise, filters, mixtures)
+    def _draws(self, count: int) -> list[Draw]:
+        places = evenly_spaced(len(self._arrays["A"]), count)
+        return [_as_draw({name: x[at] for name, x in self._arrays.items()}) for at in places]
 
     def _unmixing(self, draw: Draw) -> np.ndarray:
         """(channel, source): the unbiased one, by generalised least squares if there is noise."""
@@ -191,28 +187,28 @@ class ExactPosterior:
     def _band(self, rows: GivenRows, weights: Weights, prob: float | None) -> np.ndarray:
         """The estimate of the sources times `weights(A)`, and given `prob` its two bounds."""
 
-        def linear(draw: Draw) -> np.ndarray:
-            slopes = self._estimator(draw)[0] @ weights(draw.A)
+        def linear(draw: Draw) -> tuple[np.ndarray, np.ndarray]:
+            """The map from [row, design, 1] to the targets, and the variance of its error."""
+            (estimator, covariance), own = self._estimator(draw), weights(draw.A)
             shifts = [self._point.effects - draw.effects, self.spec.pilot.centre - draw.mean]
-            return np.vstack([slopes, np.vstack(shifts) @ slopes])
+            slopes, error = estimator @ own, (covariance @ own * own).sum(axis=0)
+            return np.vstack([slopes, np.vstack(shifts) @ slopes]), error
 
-        (table, gaps, spread), point = self._completed(rows), linear(self._point)
+        (table, gaps, spread), point = self._completed(rows), linear(self._point)[0]
         table = np.hstack([table, rows.design]) if rows.design.size else table
         estimate = table @ point[:-1]
         estimate += point[-1]
         if prob is None:
             return estimate[None]
         check_probability("prob", prob)
-        draws = self._draws(_BAND_DRAWS)
-        errors = [
-            ((self._estimator(x)[1] @ weights(x.A)) * weights(x.A)).sum(axis=0) for x in draws
-        ]
-        variance = np.tile(np.mean(errors, axis=0), (len(table), 1))
-        departures = np.hstack([linear(draw) - point for draw in draws]) / len(draws) ** 0.5
+        maps, errors = map(np.array, zip(*map(linear, self._draws(_BAND_DRAWS)), strict=True))
+        variance = np.tile(errors.mean(axis=0), (len(table), 1))
+        # Each target's sum of squares over the draws needs no more terms than a row has columns.
+        roots = np.linalg.qr((maps - point).transpose(2, 0, 1) / len(maps) ** 0.5, mode="r")
+        departures, table = roots.reshape(-1, len(point)).T, np.c_[table, np.ones(len(table))]
         for start in range(0, len(table), size := 1 + _CELLS // departures.shape[1]):
-            part = np.pad(table[start : start + size], [(0, 0), (0, 1)], constant_values=1)
-            by_draw = (part @ departures).reshape(len(part), len(draws), -1)
-            variance[start : start + size] += np.einsum("rdt,rdt->rt", by_draw, by_draw)
+            terms = (table[start : start + size] @ departures).reshape(-1, *roots.shape[:2])
+            variance[start : start + size] += np.einsum("rtk,rtk->rt", terms, terms)
         for start in range(0, len(gaps.rows), _CHUNK):
             at = slice(start, start + _CHUNK)
             slopes = point[gaps.channels[at]] * gaps.real[at, :, None]
@@ -307,6 +303,15 @@ class ExactPosterior:
                 axis=1
             )
         return total
+
+
+def _as_draw(values: dict[str, np.ndarray]) -> Draw:
+    A, level, mixtures = values["A"], values["levels"], np.array([values[x] for x in MIXTURE])
+    noise = values["sigma"] ** 2 * np.ones(A.shape[1]) if "sigma" in values else None
+    filters = values.get("filter", np.zeros((len(A), 0)))
+    return Draw(
+        A, level[0], level[1:], noise, filters, mixtures.reshape(3, -1, *mixtures.shape[-2:])
+    )
 
 
 def _places(rows: np.ndarray, run: np.ndarray) -> np.ndarray:

@@ -15,8 +15,8 @@ def gains(A: np.ndarray, reference: np.ndarray, noise_sd: np.ndarray) -> np.ndar
     return (A / noise_sd) @ np.linalg.pinv(reference / noise_sd)
 
 
-def as_fitted(posterior: xr.Dataset) -> xr.Dataset:
-    """With the A at which the likelihood was read, and which so predicts the data best."""
+def without_bias(posterior: xr.Dataset) -> xr.Dataset:
+    """The draws with the A at which the likelihood was read, which predicts the data best."""
     if "A_bias" not in posterior:
         return posterior
     return posterior.assign(A=posterior["A"] - posterior["A_bias"]).drop_vars("A_bias")

@@ -7,7 +7,7 @@ from bica.data.limits import require_memory
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
 from bica.posterior.exact import ExactPosterior
-from bica.posterior.labels import as_fitted
+from bica.posterior.labels import without_bias
 from bica.posterior.noisy.fit import NoisyPosterior
 from bica.posterior.readings import unclipped
 
@@ -47,5 +47,5 @@ def log_likelihood_group(spec: ModelSpec, posterior: xr.Dataset, n_jobs: int | N
     coords = {"chain": posterior["chain"], "draw": posterior["draw"], "row": spec.rows.positions}
     size = 8 * posterior.sizes["chain"] * posterior.sizes["draw"] * len(spec.rows.block)
     require_memory(size, "The log-likelihood", "Use fewer draws, or BICA's with_log_likelihood.")
-    values = rows_posterior(spec, as_fitted(posterior), n_jobs).log_likelihood(fitted_rows(spec))
+    values = rows_posterior(spec, without_bias(posterior), n_jobs).log_likelihood(fitted_rows(spec))
     return xr.Dataset({"X": ([*coords], values)}, coords)

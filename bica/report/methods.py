@@ -88,7 +88,7 @@ def _sampling(fit: Any) -> str:
     rhat, ess = np.ceil(1000 * found.worst_rhat) / 1000, np.floor(found.least_ess)
     judged = "the mixing weights" + " of the identified sources" * bool(fit.identified_.any())
     judged += " and the noise" * (fit.noise_ != "none")
-    widened = " The likelihood was widened to allow for dependence that the model leaves."
+    widened = " The likelihood was widened to allow for departures from the model."
     return (
         f"The posterior was sampled by Hamiltonian Monte Carlo, in "
         f"{counted(posterior['chain'], 'chain')} of {posterior.sizes['draw']:,} draws after "

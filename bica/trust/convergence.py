@@ -101,7 +101,8 @@ class Convergence:
         means that the chains lie in different modes, or all but stand still. Where nothing is
         identified, the rest of the budget could not bring convergence at all."""
         enough, hopeless = (budget / 4, 3) if self.large else (1000, 10)
-        if draws >= budget or (draws >= enough and not self.informative):
+        settled = draws >= enough or "unstable" not in self.verdict  # no other rests on the draws
+        if draws >= budget or (settled and not self.informative):
             return 1.0
         clear = draws >= enough or np.median(self._judged(self.rhat)) > 1.5
         return hopeless * budget / draws if clear else np.inf

@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import stats
 
 from bica.model.spec import REFIT_SHARE, ModelSpec
-from bica.posterior.labels import as_fitted, channel_units, gains, unshrinking
+from bica.posterior.labels import channel_units, gains, unshrinking, without_bias
 from bica.trust.assumptions import ASSUMPTIONS, SAME_SOURCE
 
 _RECURS = 1 - SAME_SOURCE**2  # the most leak that a source may have and still recur
@@ -67,7 +67,7 @@ class _Strains(NamedTuple):
 
 def judge(posterior: xr.Dataset, spec: ModelSpec, unsettled: Sequence[int]) -> Verdicts:
     """`unsettled` lists the sources whose chains were given up on."""
-    findings, (drawn, angle) = spec.findings, _posterior_leak(as_fitted(posterior))
+    findings, (drawn, angle) = spec.findings, _posterior_leak(without_bias(posterior))
     m, refitted = len(angle), 0 * drawn if findings.scatter is None else findings.scatter
     scatter = np.where((drawn.sum(axis=1) > refitted.sum(axis=1))[:, None], drawn, refitted)
     interval = np.maximum(angle, stats.norm.ppf(0.95) * _degrees(refitted.sum(axis=1)))
