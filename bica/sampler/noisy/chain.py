@@ -107,7 +107,10 @@ class NoisyChain(Chain):
             B, offset = raw[: self.problem.sources], raw[self.problem.sources]
             stand_in = offset, B.T @ B + np.diag(psi)
             where = self.layout, self.rows, self.target.basis
-            self.cells = fit_cells(gaps, self.problem.bounds, *where, *stand_in)
+            cells = fit_cells(gaps, self.problem.bounds, *where, *stand_in)
+            # Among many channels, the rest of its row all but fixes a missing cell.
+            easy = self.large and not self.problem.spec.rows.gauges
+            self.cells = cells._replace(rounds=1) if easy else cells
 
     def _adapt(self, count: int, tuning: Tuning, memory: float) -> None:
         """Sweep, then refit the guide, tables, mass matrix and trajectories to those sweeps."""

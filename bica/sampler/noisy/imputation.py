@@ -15,7 +15,7 @@ from bica.likelihood.noisy.target import NoisyTarget, raw_parameters
 from bica.likelihood.noisy.tiles import Layout
 from bica.matrices import Floats, Integers, Singles, add_corner, invert, kernel, product
 
-_BOUNDED_ROUNDS = 4  # since many proposals fall out of bounds
+_ROUNDS = 4  # with fewer, the cells hold a sharp source's density back
 _MOST_TRIES = 30  # reaches a limit that lies two sds from the stand-in's mean
 
 
@@ -75,7 +75,7 @@ def fit_cells(
         centres=(gaps.filled(x, centres) @ inverse_basis).astype(np.float32),
         inverse_basis=inverse_basis,
         bounds=bounds - centres,
-        rounds=_BOUNDED_ROUNDS if np.isfinite(ends).any() else 1,
+        rounds=_ROUNDS,
     )
 
 
