@@ -33,7 +33,7 @@ import bica
 from bica.data.readers import read_table
 from bica.identify import matching_order
 
-SEED = 14_142
+SEED = 17_320
 
 
 @cache

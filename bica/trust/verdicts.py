@@ -106,7 +106,9 @@ def _departures(
         leak, channels = findings.departures[name]
         assumption, size = ASSUMPTIONS[name], _degrees(leak.max(axis=1))
         least = max(assumption.tolerated if spec.lags else 0, _HARMLESS)
-        strain = leak / np.sin(np.radians(interval.clip(least, 90)))[:, None] ** 2
+        # A departure can scatter the refits itself, so their scatter excuses only so much.
+        allowed = np.minimum(interval, _degrees(_MOST_SCATTER)).clip(least)
+        strain = leak / np.sin(np.radians(allowed))[:, None] ** 2
         moved = np.flatnonzero((strain.max(axis=1) > 1) & ~gaussian).tolist()
         named = [spec.rows.channels[at] for at in channels] * bool(moved)
         strains[assumption.verdict], shift = strain, np.maximum(shift, size)

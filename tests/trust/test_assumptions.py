@@ -144,6 +144,12 @@ def test_sources_that_turn_into_each_other_form_groups(order):
     assert found.sources["recurrence"][order[0]] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("degrees", "verdict"), [(12, "identified"), (20, "changing level")])
+def test_scattered_refits_excuse_only_a_small_departure(degrees, verdict):
+    scatter, level = (leak_among(2, [0, 1], degrees=x) for x in (15, degrees))
+    assert set(judged(scatter, steady_level=level).sources["verdict"]) == {verdict}
+
+
 @pytest.mark.parametrize(
     ("degrees", "lags", "verdict"),
     [(3, 0, "identified"), (10, 0, "delayed"), (10, 4, "identified"), (30, 4, "delayed")],
