@@ -242,13 +242,12 @@ class ExactWorld(World):
         if self.missing.any():
             law = chain._law
             chain._cell_latents()[:] = law.normals(deviations[self.missing] - law.mean)
-        if chain.noisy:  # the part of u that does not move the sources is free
-            weighted = draw["A"] / draw["sigma"]
-            deviations = draw["X"] - self.pilot.centre - self._trend(draw)
-            noise = (deviations - draw["S"] @ draw["A"]) / draw["sigma"]
-            u = rng.standard_normal(noise.shape)
-            u += (noise - u) @ np.linalg.pinv(weighted) @ weighted
-            chain.series.latents[: chain.noisy, 0] = u.T
+        if chain.noisy:
+            gains = self.problem.split(chain.position, chain.target).P @ chain.target.to_white
+            root = gains * draw["sigma"]
+            root = root if len(root) == len(root.T) else np.linalg.cholesky(root @ root.T)
+            noise = draw["X"] - self.pilot.centre - self._trend(draw) - draw["S"] @ draw["A"]
+            chain.series.latents[: chain.noisy, 0] = np.linalg.solve(root, gains @ noise.T)
 
     def quantities(self, drawn):
         """Also how far the parameters are from the observed ties."""

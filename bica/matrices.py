@@ -87,6 +87,18 @@ def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
+def cholesky_gradient(root: Floats, inverse: Floats, d_transposed: Floats) -> Floats:
+    """From a derivative in the transpose of what `cholesky` gave, to one in its matrix. Only the
+    symmetric part of the result counts."""
+    inner = transposed(product(d_transposed, root))
+    for j in range(len(root)):
+        inner[j, j] *= 0.5
+        for k in range(j + 1, len(root)):
+            inner[j, k] = 0
+    return product(transposed(inverse), product(inner, inverse))
+
+
+@kernel
 def invert(matrix: Floats) -> tuple[Floats, float]:
     """The inverse and log determinant of a positive definite matrix."""
     root, inverse = cholesky(matrix)

@@ -76,16 +76,13 @@ def log_jacobian(chain, position):
 def noise_terms(chain, drawn):
     """From the model's log density of S, to that of the kernel's latents.
 
-    They are each cell's noise in sds, u, and the missing cells. S fixes the part of u in the span
-    of A / sigma, and the rest of u is standard normal.
+    They are the noise in each source, made standard normal, and the missing cells.
     """
-    problem = chain.problem
-    u, weighted = chain.series.latents[: chain.noisy, 0].astype(float), drawn["A"] / drawn["sigma"]
-    rest = u - np.linalg.pinv(weighted) @ weighted @ u
+    problem, weighted = chain.problem, drawn["A"] / drawn["sigma"]
     volume = -0.5 * problem.count * np.linalg.slogdet(weighted @ weighted.T).logabsdet
     sd = np.broadcast_to(drawn["sigma"], problem.missing.shape)[problem.missing]
     errors = (chain._cells() - (drawn["S"] @ drawn["A"])[problem.missing]) / sd
-    return volume - 0.5 * (rest**2).sum() - 0.5 * (errors**2).sum() - np.log(sd).sum()
+    return volume - 0.5 * (errors**2).sum() - np.log(sd).sum()
 
 
 def test_log_density_equals_the_models(chain):

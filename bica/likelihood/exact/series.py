@@ -1,7 +1,7 @@
 """The part of the exact likelihood that visits every row.
 
 The rows are held in a white basis as v, (coordinate, row). Noise and missing cells are latent, and
-standard normal a priori. Given them the raw sources are s = P v, so a gradient is two matrix
+standard normal a priori. Given them the raw sources are linear in v, so a gradient is two matrix
 products, and for each source a filter run forwards and backwards around a table look-up.
 """
 
@@ -63,7 +63,7 @@ class Series(NamedTuple):
     core: Floats  # (block, source): the tables' resolution
     bits: Integers
     cells: BandedCells
-    latents: Singles  # (tile, 1, row): each channel's noise if there is any, then the cells' u
+    latents: Singles  # (tile, 1, row): each source's noise if there is any, then the cells' u
     counts: Integers  # of latents in each tile
     forces: Singles  # output, like `latents`
     cross: Floats  # of the filtered rows, from which the leftover's density follows

@@ -36,6 +36,8 @@ from bica.matrices import (
     Floats,
     Integers,
     add_corner,
+    cholesky,
+    cholesky_gradient,
     entry_point,
     invert,
     kernel,
@@ -75,7 +77,7 @@ class ExactTarget(NamedTuple):
 class Projection(NamedTuple):
     """How a row splits into a part that the sources explain, and the leftover N v."""
 
-    P: Floats  # the raw sources are P (v - noise)
+    P: Floats  # the raw sources are P v, less their noise
     Y: Floats  # P = R Y
     precision: Floats  # M = N' inv(N Psi N') N
     weighted: Floats  # inv(N Psi N') N
@@ -83,6 +85,15 @@ class Projection(NamedTuple):
     Psi: Floats
     spread: Floats  # P (covariance - Psi)
     variance: Floats  # of each raw source on the record
+
+
+class Blur(NamedTuple):
+    """The noise in the raw sources is `root` times the latents. Without noise all are empty."""
+
+    gains: Floats  # (source, channel)
+    paths: Floats  # the gains times sigma
+    root: Floats  # (source, source), of paths paths'
+    inverse: Floats  # of the root, unless the mixture is square
 
 
 @entry_point
@@ -181,6 +192,38 @@ def _through_projection(
 
 
 @kernel
+def _blur(target: ExactTarget, P: Floats, sigma: Floats) -> Blur:
+    """In a square mixture each latent is a channel's own noise, which stays smooth as its sd passes
+    zero. Otherwise most of that noise never reaches the sources, and would only hold sigma back."""
+    (m, n), gains = P.shape, product(P[: len(P) * (len(sigma) > 0)], target.to_white)
+    paths = gains.copy()
+    for j in range(len(paths)):
+        for i in range(n):
+            paths[j, i] *= sigma[target.noise_group[i]]
+    if m == n or not len(sigma):
+        return Blur(gains, paths, paths, paths)
+    root, inverse = cholesky(product(paths, transposed(paths)))
+    return Blur(gains, paths, root, inverse)
+
+
+@kernel
+def _through_blur(
+    target: ExactTarget, blur: Blur, sigma: Floats, d_root: Floats, d_P: Floats, d_sigma: Floats
+) -> None:
+    """Carry a derivative in the root on to P and sigma, by adding."""
+    (m, n), d_paths = d_P.shape, d_root
+    if m < n:
+        d_square = cholesky_gradient(blur.root, blur.inverse, transposed(d_root))
+        add_corner(d_square, 1.0, transposed(d_square))
+        d_paths = product(d_square, blur.paths)
+    for j in range(m):
+        for i, group in enumerate(target.noise_group):
+            d_sigma[group] += d_paths[j, i] * blur.gains[j, i]
+            d_paths[j, i] *= sigma[group]
+    add_corner(d_P, 1.0, product(d_paths, transposed(target.to_white)))
+
+
+@kernel
 def _visit_rows(
     target: ExactTarget,
     series: Series,
@@ -197,31 +240,24 @@ def _visit_rows(
     noisy, gaps = len(sigma) > 0, len(series.cells.rows) > 0
     white = filled_rows(series, target.to_white, effects)
     used = n if noisy else m  # the other columns of P are zero
-    clean, P = white[:used], np.empty((m, used), single)
+    P = np.empty((m, used), single)
     for j in range(m):
         for c in range(used):
             P[j, c] = split.P[j, c]
-    u = series.latents[: n * noisy].reshape(n * noisy, rows)
+    np.dot(P, white[:used], series.sources)
+    blur = _blur(target, split.P, sigma)
+    u = series.latents[: m * noisy].reshape(m * noisy, rows)
     if noisy:
-        root = np.empty((n, n), single)
-        for c in range(n):
-            for i in range(n):
-                root[c, i] = -target.to_white[c, i] * sigma[target.noise_group[i]]
-        clean = np.dot(root, u)
-        add_corner(clean, single(1), white)
-    np.dot(P, clean, series.sources)
+        add_corner(series.sources, single(-1), np.dot(blur.root.astype(single), u))
     value, slopes = weigh_sources(series, filters, split.variance, mixtures)
     d_P, d_sigma = np.zeros((m, n)), np.zeros(len(sigma))
-    add_corner(d_P, single(1), np.dot(slopes.sources, clean.T))
+    add_corner(d_P, single(1), np.dot(slopes.sources, white[:used].T))
 
     if noisy:
-        forces = series.forces[:n].reshape(n, rows)
-        np.dot(product(split.P, target.to_white).astype(single).T, slopes.sources, forces)
-        for i in range(n):
-            d_sigma[target.noise_group[i]] -= np.dot(forces[i], u[i])
-            factor, force = single(-sigma[target.noise_group[i]]), forces[i]
-            for t in range(rows):
-                force[t] *= factor
+        forces = series.forces[:m].reshape(m, rows)
+        np.dot((-blur.root).astype(single).T, slopes.sources, forces)
+        d_root = -np.dot(slopes.sources, u.T).astype(np.float64)
+        _through_blur(target, blur, sigma, d_root, d_P, d_sigma)
     if gaps or len(effects):
         d_white = np.dot(split.P.astype(single).T, slopes.sources)
         if n > m:

@@ -15,6 +15,7 @@ from bica.matrices import (
     Integers,
     add_corner,
     cholesky,
+    cholesky_gradient,
     invert,
     kernel,
     product,
@@ -157,13 +158,7 @@ def source_terms(
     scatter = product(e_transposed, crossed)
     d_mean_map = d_shift_map[: observed + m]
     d_J = product(e_transposed, d_mean_map)
-    # Through the Cholesky factor, to R J = V - V G V.
-    inner = transposed(product(d_shift_map[observed + m :], root))
-    for j in range(m):
-        inner[j, j] *= 0.5
-        for k in range(j + 1, m):
-            inner[j, k] = 0
-    d_RJ = product(transposed(inverse_root), product(inner, inverse_root))
+    d_RJ = cholesky_gradient(root, inverse_root, d_shift_map[observed + m :])  # R J = V - V G V
     d_G = np.empty((m, m))
     for j in range(m):
         for k in range(m):

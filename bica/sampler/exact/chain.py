@@ -85,7 +85,7 @@ class ExactChain(Chain):
         self.tuning = self.tuning._replace(jitter=0.7)
         self.target, self.position = problem.target, problem.start(search)
         (n, rows), order = problem.white.shape, problem.spec.order
-        cells, self.noisy = int(problem.missing.sum()), n * problem.noise
+        cells, self.noisy = int(problem.missing.sum()), problem.sources * problem.noise
         counts = np.r_[np.full(self.noisy, rows), np.diff([*range(0, cells, rows), cells])]
         sizes = np.bincount(problem.block[order.later], minlength=problem.block.max() + 1)
         none, empty = np.zeros(0, np.int64), np.zeros(0)
