@@ -126,8 +126,7 @@ def _pointer(function: Any, types: tuple[Any, ...]) -> Any:
     return numba.types.CompileResultWAP(dispatcher.overloads[types])
 
 
-@intrinsic
-def borrowed(_context: Any, value: Any) -> Any:
+def _borrowed(_context: Any, value: Any) -> Any:
     """In a kernel: the same tuple of arrays, nested or not, but without their reference counts.
 
     numba changes the count of every array in a tuple, atomically, each time that it is passed on.
@@ -139,7 +138,8 @@ def borrowed(_context: Any, value: Any) -> Any:
             array = context.make_array(kind)(context, builder, held)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
-        for at, part in enumerate(kind if isinstance(kind, numba.types.BaseTuple) else ()):
+        parts: Any = kind if isinstance(kind, numba.types.BaseTuple) else ()
+        for at, part in enumerate(parts):
             inner = uncounted(context, builder, part, builder.extract_value(held, at))
             held = builder.insert_value(held, inner, at)
         return held
@@ -147,3 +147,6 @@ def borrowed(_context: Any, value: Any) -> Any:
     return value(value), lambda context, builder, _, given: uncounted(
         context, builder, value, *given
     )
+
+
+borrowed: Any = intrinsic(_borrowed)
