@@ -21,9 +21,9 @@ class Bias(NamedTuple):
     basis: Floats  # (coordinate, channel)
 
     def draws(self, chains: int, count: int) -> Floats:
-        """(chain, draw, source, channel). Those of a longer run begin with those of a shorter."""
-        standard = np.random.default_rng(_SEED).standard_normal((count, chains, *self.sd.shape))
-        return (self.sd * standard).swapaxes(0, 1) @ self.basis
+        """(chain, draw, source, channel), centred so that they leave the mean of A as it is."""
+        standard = np.random.default_rng(_SEED).standard_normal((chains, count, *self.sd.shape))
+        return (self.sd * (standard - standard.mean(axis=(0, 1)))) @ self.basis
 
 
 def bias_for(spec: ModelSpec, basis: np.ndarray, anywhere: list[int]) -> Bias:
