@@ -18,7 +18,6 @@ from bica.pilot.spectra import (
     fit_noise,
     floor_shares,
     leads_and_lags,
-    noise_effects,
     tones,
 )
 from bica.pilot.start import PilotFitter
@@ -27,16 +26,13 @@ NOISES = ("auto", "none", "shared", "channel")
 # Noise and innovations are sampled together, in steps that shorten as the root of the ratio of
 # their spectra. Beyond this ratio a source is in effect a pure tone or a trend in noise.
 _MOST_SWAMPING = 100.0
-# Noise that is a greater share than this of what blurs a source's innovations pins them, and with
-# them the filters. Where it is slight, the quicker and surer course is to count it as a departure.
-_MOST_BLUR = 0.25
 # The chains move a source only as fast as the observed cells pull the missing ones after them. A
 # channel that is observed in a smaller share of the rows than this cannot carry a source.
 _LEAST_OBSERVED = 0.2
 
 
 class Choice(NamedTuple):
-    """The rest of the choice is left in the fitter's `lags`, `noise` and `ignored_noise`."""
+    """The rest of the choice is left in the fitter's `lags` and `noise`."""
 
     sources: int
     evidence: dict[int, float]  # of each count tried
@@ -116,18 +112,12 @@ def choose_model(
     pilot = fitter.pilot(m)
     blur = pilot.unmixing * pilot.sigma
     fewest = 1 if lags == "auto" else fitter.lags
-    sources, covariance = fitter.sources(pilot), blur @ blur.T
-    found = fit_noise(sources, fitter.runs, covariance, fitter.lags, fewest)
-    factor = max(found.variance, 0.01) if m == n else 1.0
-    shares = factor * noise_effects(sources, fitter.runs, covariance, fitter.lags)[0]
+    found = fit_noise(fitter.sources(pilot), fitter.runs, blur @ blur.T, fitter.lags, fewest)
     if noise_is_open() and m == n and found.evidence <= 0:
         leave_out_noise("the sources' spectra give no evidence of one")
-    elif noise_is_open() and factor * covariance.max() < ar.GUARD and shares.max() > _MOST_BLUR:
-        leave_out_noise("it is slight, yet would stall the chains; the intervals allow for it")
-        fitter.ignored_noise = factor * pilot.sigma**2
     elif found.swamping > _MOST_SWAMPING and lags == "auto":
         leave_out_lags()
     else:
         fitter.lags = found.lags
-        return Choice(m, evidence, reasons, factor**0.5)
+        return Choice(m, evidence, reasons, max(found.variance, 0.01) ** 0.5 if m == n else 1.0)
     return Choice(m, evidence, reasons)

@@ -14,7 +14,7 @@ from bica.identify import matching_order
 from bica.model.spec import Departure, Pilot
 from bica.pilot.dependence import LEVEL, delays, dependence
 from bica.pilot.refits import SPLITS, STRETCHES, Refitter
-from bica.pilot.spectra import noise_effects, predictable
+from bica.pilot.spectra import predictable
 from bica.pilot.start import PilotFitter
 
 _MOST_LEVEL_CHANGES = 6  # a record with more has lost its verdicts by then
@@ -31,10 +31,6 @@ def find_departures(refitter: Refitter, pilot: Pilot, kept: np.ndarray) -> dict[
         found["no delays"] = Departure(delays(series, filtered_noise), [])
         found["steady mixing"] = Departure(_changing_mixing(refitter, z), [])
         found["steady level"] = _changing_level(refitter, pilot, runs)
-    if fitter.ignored_noise is not None:
-        noise = pilot.unmixing * fitter.ignored_noise @ pilot.unmixing.T
-        leak = noise_effects(fitter.sources(pilot), fitter.runs, noise, fitter.lags)[1]
-        found["no noise"] = Departure(leak, [])
     if (m := refitter.sources) < (most := int(fitter.spanning.sum())):
         found |= _more_sources(fitter, pilot, min(most, m + max(2, m // 4)))
     return found

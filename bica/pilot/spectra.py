@@ -10,7 +10,6 @@ from scipy.signal.windows import hann, tukey
 from scipy.stats import chi2
 
 from bica import autoregression as ar
-from bica.densities.table import fitted_scores
 
 _BANDS, _LEAST_PER_BAND = 128, 16  # frequencies in a band, for a spectrum good to a quarter
 _FLOOR = 1e-4  # of a unit-variance source's spectrum: keeps the log of an empty band finite
@@ -91,25 +90,6 @@ def floor_shares(sources: np.ndarray, runs: np.ndarray, lags: int) -> np.ndarray
     passed = ((taps @ lagged) * taps).sum(axis=2) / (taps**2).sum(axis=1)  # (source, filter)
     np.fill_diagonal(passed, np.inf)
     return _floors(sources, runs) / passed.min(axis=1)
-
-
-def noise_effects(
-    sources: np.ndarray, runs: np.ndarray, noise: np.ndarray, lags: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """What white noise of that covariance does to the sources.
-
-    First, its share of the blur of each one's innovations, which is the inverse of their Fisher
-    information. Second, the leak (source, source) of a model that ignores it. Its root is the
-    noise that a pair shares after the first one's filter, over all that this leaves of the second.
-    """
-    lagged = toeplitz(autocovariance := ar.own_autocovariances(sources, runs, lags))
-    filters = ar.yule_walker(autocovariance)[0]
-    z = ar.innovations(sources, filters, ar.spans_of(runs, lags))
-    taps = np.c_[np.ones(len(sources)), -filters]
-    passed = (taps**2).sum(axis=1, keepdims=True) * noise
-    shares = np.diag(passed) * [fitted_scores(x).var() / x.var() for x in z]
-    bias = passed / ((taps @ lagged) * taps).sum(axis=2).T
-    return shares, bias**2 * (1 - np.eye(len(sources)))
 
 
 def predictable(sources: np.ndarray, runs: np.ndarray, filters: np.ndarray) -> list[int]:

@@ -56,7 +56,6 @@ class PilotFitter:
         self.scale = np.sqrt(np.diag(self.covariance))
         self.correlation = self.covariance / np.outer(self.scale, self.scale)
         self.lags = 0
-        self.ignored_noise: np.ndarray | None = None  # each channel's variance, if it is known
         self.observed = 1 - np.isnan(self.values).mean(axis=0)  # each channel's share of rows
         self.spanning = np.ones(len(self.scale), bool)  # the channels that sources are made from
         self._pilots: dict[tuple[int, int, bool], Pilot] = {}

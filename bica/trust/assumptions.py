@@ -42,12 +42,6 @@ ASSUMPTIONS = {
         "The noise is correlated between channels",
         "Add a source to stand for what they share.",
     ),
-    "no noise": Assumption(
-        "noisy",
-        "The noise that the model leaves out is not negligible",
-        "Pass noise='channel', whose chains will be slow.",
-        tolerated=SAME_DEGREES,
-    ),
     "no delays": Assumption(
         "delayed",
         "Some sources hold delayed copies of others",

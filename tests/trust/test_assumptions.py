@@ -52,17 +52,6 @@ def test_a_broken_assumption_is_named_and_does_not_mislead(name, assumption, wor
     assert any(words in " ".join(fit.summary().verdict[:6]) for fit in named)
 
 
-def test_slight_noise_on_smooth_spectra_is_left_out_and_allowed_for():
-    rng, grid = np.random.default_rng(0), np.arange(1500)[:, None, None]
-    peaks = rng.exponential(size=(2, 25)) / (1 + ((grid - rng.uniform(0, 1500, (2, 25))) / 4) ** 2)
-    S, A = peaks.sum(axis=2) / peaks.sum(axis=2).std(axis=0), rng.uniform(0.2, 1, (2, 12))
-    X = S @ A + 0.03 * rng.normal(size=(1500, 12))
-    fit = bica.BICA(2, draws=200, chains=2, random_state=0, progressbar=False).fit(X)
-    assert fit.noise_ == "none"
-    assert 1 < fit.assumptions_["degrees"]["no noise"] < fit.verdicts_["angle"].max()
-    assert not misleads(fit, [A])
-
-
 def test_clean_records_raise_no_alarm():
     recipes = 2 * [{}, {"A": THREE}, {"A": THREE, "law": remembering, "noise": 0}]
     tables = [mixed(np.random.default_rng(at), **recipe).X for at, recipe in enumerate(recipes)]
