@@ -106,16 +106,18 @@ def exact_constants(
     reliance = (to_white * pilot.scale) ** 2
     seen = np.sqrt(reliance @ (~np.isnan(table.values)).mean(axis=0) / reliance.sum(axis=1))
     seen[m:] = np.sqrt((~np.isnan(table.values)).mean(axis=0).min())
+    noise = noisy * ((pilot.unmixing * pilot.sigma) ** 2).sum(axis=1)
     # Noise adds to the error of a source's variance, but not to the variance.
-    signal = (1 - noisy * ((pilot.unmixing * pilot.sigma) ** 2).sum(axis=1)).clip(_LEAST_SIGNAL)
+    signal = (1 - noise).clip(_LEAST_SIGNAL)
     mixtures = MixtureConstants(knots, bandwidth, hyper.concentration or _SMOOTH, theta, log_scale)
     return mixtures, ExactConstants(
         to_white=to_white,
         white_covariance=to_white @ covariance @ to_white.T,
         row_stretch=stretch,
         heights=heights,
-        # The guard against empty bands, as a prior. A model with noise has its own floor.
-        filter_sd=(1 + rows * ar.GUARD / sd**2 * (not noisy)) ** -0.5,
+        # The guard against empty bands, as a prior, for what the noise does not supply. Without it
+        # a smooth source's innovations would sink far below the noise, and pin the chains.
+        filter_sd=(1 + rows * (ar.GUARD - noise).clip(0) / sd**2) ** -0.5,
         frame_sd=np.array([np.full(m, rows**-0.5), _log_sd_error(sources) / seen[:m] / signal]),
         level_sd=_product_error(ones, white)[0] / seen,
         outside_sd=_product_error(sources, leftover) / seen[m:],

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from faults import CASES, THREE, mixed, remembering
-from honesty import misleads
+from honesty import errors, misleads
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -50,6 +50,17 @@ def test_a_broken_assumption_is_named_and_does_not_mislead(name, assumption, wor
     for fit in named:
         assert not fit.identified_[fit.assumptions_["sources"][assumption]].any()
     assert any(words in " ".join(fit.summary().verdict[:6]) for fit in named)
+
+
+def test_smooth_spectra_with_like_maps_are_parted_in_slight_noise():
+    """The noise is a large part of their innovations, and ignoring it turns one source by 37°."""
+    rng, grid = np.random.default_rng(0), np.arange(1500)[:, None, None]
+    peaks = rng.exponential(size=(2, 25)) / (1 + ((grid - rng.uniform(0, 1500, (2, 25))) / 4) ** 2)
+    S, A = peaks.sum(axis=2) / peaks.sum(axis=2).std(axis=0), rng.uniform(0.2, 1, (2, 12))
+    X = S @ A + 0.03 * rng.normal(size=(1500, 12))
+    fit = bica.BICA(2, draws=200, chains=2, random_state=0, progressbar=False).fit(X)
+    assert fit.lags_ and fit.noise_ == "channel"
+    assert errors(fit, A, False).max() < 5
 
 
 def test_clean_records_raise_no_alarm():
