@@ -8,7 +8,6 @@ Series are arrays of (series, rows), and filters of (series, lags).
 from typing import Any
 
 import numpy as np
-from scipy.linalg import toeplitz
 from scipy.signal import lfilter, lfiltic
 
 from bica.arguments import check_count
@@ -158,6 +157,12 @@ def autocovariances(covariances: Floats, unmixing: Floats) -> Floats:
 
 def own_autocovariances(series: np.ndarray, runs: Integers, lags: int) -> Floats:
     return autocovariances(lagged_covariances(series, runs, lags), np.eye(len(series)))
+
+
+def toeplitz(autocovariance: Floats) -> Floats:
+    """Each series' covariance matrix of consecutive rows. SciPy's would loop over the series."""
+    lags = np.arange(autocovariance.shape[1])
+    return autocovariance[:, np.abs(lags[:, None] - lags)]
 
 
 def yule_walker(autocovariance: Floats) -> tuple[Floats, Floats]:

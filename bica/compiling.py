@@ -19,8 +19,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite.binding import Linkage
+from llvmlite.binding import Linkage, create_new_module_pass_manager
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
@@ -28,24 +29,42 @@ _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rb"^ *(?:from|import) bica\b([\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 
 
-class _OwnCopies(Compiler):
-    """Makes a function's copies of its callees private, so that it runs the code that is cached."""
+# numba has no public hooks between linking, optimising and loading. If it renames the methods that
+# these libraries override, they act as its own do, and tests/test_compiling.py says so.
+class _Library(JITCodeLibrary):
+    """Optimises a function once, together with private copies of its callees."""
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        """The module's passes include those of each function."""
+        ll_module.data_layout = self._final_module.data_layout
+
+    def _optimize_final_module(self) -> None:
+        for function in self.get_defined_functions():
+            if function.linkage == Linkage.linkonce_odr:
+                function.linkage = Linkage.internal
+        super()._optimize_final_module()
+
+
+class _InnerLibrary(_Library):
+    """Hands its code to callers as it is, and drops its own copy, which nothing would run."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # which numba keeps
+        for function in self.get_defined_functions():
+            function.linkage = Linkage.internal
+        passes = create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(self._final_module, self._codegen._pass_builder())
+
+
+class Pipeline(Compiler):
+    """A function that Python cannot call is compiled only as a part of its callers."""
 
     def compile_extra(self, func: Any) -> Any:
-        library = self.state.targetctx.codegen().create_library(func.__qualname__)
-        library.enable_object_caching()
-        self.state.library = library
-        # numba has no public hook between optimising and loading. Without this one, all that is
-        # lost is the agreement in the last bit, and tests/test_compiling.py says so.
-        if load := getattr(library, "_finalize_final_module", None):
-
-            def load_privately() -> None:
-                for function in library.get_defined_functions():
-                    if function.linkage == Linkage.linkonce_odr:
-                        function.linkage = Linkage.internal
-                load()
-
-            library._finalize_final_module = load_privately
+        kind = _InnerLibrary if self.state.flags.no_cpython_wrapper else _Library
+        self.state.library = kind(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(func)
 
 
@@ -97,7 +116,7 @@ def cached_kernel(function: Any = None, /, *, cache: bool = True, **options: Any
     """`numba.njit` with that cache. If there is nowhere to write one, each run compiles."""
     if function is None:
         return partial(cached_kernel, cache=cache, **options)
-    dispatcher: Any = numba.njit(pipeline_class=_OwnCopies, **options)(function)
+    dispatcher: Any = numba.njit(pipeline_class=Pipeline, **options)(function)
     if cache:
         try:
             dispatcher._cache = _SourceCache(function)

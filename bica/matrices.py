@@ -8,14 +8,14 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from bica.compiling import cached_kernel
+from bica.compiling import Pipeline, cached_kernel
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 _OPTIONS: dict[str, Any] = dict(fastmath={"contract"}, error_model="numpy", no_cfunc_wrapper=True)
-_compile = partial(numba.njit, **_OPTIONS)
+_compile = partial(numba.njit, pipeline_class=Pipeline, **_OPTIONS)
 entry_point: Any = cached_kernel(nogil=True, **_OPTIONS)
 kernel: Any = _compile(no_cpython_wrapper=True)
 inline_kernel: Any = _compile(no_cpython_wrapper=True, forceinline=True)

@@ -22,17 +22,19 @@ def bin_linearly(values: np.ndarray, nodes: np.ndarray) -> np.ndarray:
 @cached_kernel(fastmath=True, error_model="numpy")
 def em_steps(kernels: np.ndarray, shares: np.ndarray, weights: np.ndarray, steps: int) -> None:
     """Update `weights` in place by unconstrained EM; `shares` is the data's mass at each point."""
-    by_knot, ratios = np.ascontiguousarray(kernels.T), np.empty(len(shares))
+    by_knot, ratios = np.ascontiguousarray(kernels.T), np.empty(len(shares), kernels.dtype)
+    rounded = kernels.dtype.type
     for _ in range(steps):
         for point in range(len(shares)):
             ratios[point] = 0.0
-        for knot, weight in enumerate(weights):
+        for knot in range(len(weights)):
+            weight = rounded(weights[knot])
             for point in range(len(shares)):
                 ratios[point] += weight * by_knot[knot, point]
         for point in range(len(shares)):
-            ratios[point] = shares[point] / ratios[point]
+            ratios[point] = rounded(shares[point]) / ratios[point]
         for knot in range(len(weights)):
-            pull = 0.0
+            pull = rounded(0)
             for point in range(len(shares)):
                 pull += by_knot[knot, point] * ratios[point]
             weights[knot] = weights[knot] * pull + _FLOOR

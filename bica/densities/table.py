@@ -8,15 +8,16 @@ import numpy as np
 from bica.densities.cubics import (
     MANTISSA_BITS,
     build_table,
+    fast_exp,
     key_range,
     single,
     table_key,
     table_nodes,
 )
 from bica.densities.em import em_steps
-from bica.densities.kernels import KernelMixture, kernel_matrix
+from bica.densities.kernels import KernelMixture
 from bica.densities.knots import asinh_knots, knot_counts
-from bica.matrices import Floats, entry_point, kernel
+from bica.matrices import Floats, Singles, entry_point, kernel
 
 _KNOT_COUNTS = knot_counts(6, 64).tolist()
 # Nodes are 1.5 / 2^6 apart near zero, which is half the bandwidth of the finest of those mixtures.
@@ -43,9 +44,9 @@ class TabulatedDensity:
             knots, half_gaps = asinh_knots(ends, count)
             # Few knots mean a smooth source, whose score is steadier under wider kernels.
             bandwidths = half_gaps * (1.2 + 6 / count)
-            kernels, weights = kernel_matrix(occupied, knots, bandwidths), np.full(count, 1 / count)
+            kernels, weights = _kernels_at(occupied, knots, bandwidths), np.full(count, 1 / count)
             em_steps(kernels, shares, weights, 30)
-            cost = count / len(values) - shares @ np.log(kernels @ weights)
+            cost = count / len(values) - shares @ np.log(kernels @ weights / weights.sum())
             return cost, KernelMixture(knots, bandwidths, weights)
 
         # No mixture fits much better than the finest, which so bounds the counts worth trying.
@@ -55,7 +56,7 @@ class TabulatedDensity:
             if least_misfit + count / len(values) < best[0]:
                 best = min(best, fit(count), key=lambda x: x[0])
         self.cost, self.mixture = best
-        self._kernels = kernel_matrix(nodes, self.mixture.knots, self.mixture.bandwidths)
+        self._kernels = _kernels_at(nodes, self.mixture.knots, self.mixture.bandwidths)
         self.update(values)
 
     def update(self, values: np.ndarray) -> None:
@@ -83,6 +84,18 @@ def _nodes_around(ends: Floats) -> tuple[int, Floats]:
     lowest, highest = key_range(ends, single(1 / _CORE))
     first, last = (lowest >> _SHIFT) - 8, (highest >> _SHIFT) + 9
     return first, table_nodes(first, last - first + 1, _CORE, _SHIFT).astype(np.float64)
+
+
+@entry_point
+def _kernels_at(nodes: Floats, knots: Floats, bandwidths: Floats) -> Singles:
+    """`kernel_matrix` in single precision, which is enough for EM and several times as fast."""
+    by_knot = np.empty((len(knots), len(nodes)), single)
+    for k in range(len(knots)):
+        precision, peak = 1 / bandwidths[k], single(1 / bandwidths[k] / (2 * np.pi) ** 0.5)
+        for at in range(len(nodes)):
+            z = single((nodes[at] - knots[k]) * precision)
+            by_knot[k, at] = peak * fast_exp(single(-0.5) * z * z)
+    return by_knot.T
 
 
 @kernel

@@ -100,8 +100,11 @@ class MICA(ICAEstimator):
         lags = 0 if self.lags == "auto" and ar.is_sorted(screened.values) else self.lags
         separator = Separator(values, count, lags, runs)
         if lags == "auto" and separator.lags:
-            separator.choose_lags(separator.solve(rng, 0, tolerance=ROUGH).components)
-        solution = separator.solve(rng, self.restarts, self.max_iter)
+            rough = separator.solve(rng, self.restarts, self.max_iter, tolerance=ROUGH)
+            separator.choose_lags(rough.components)
+            solution = separator.climb(rough.components @ separator.dewhitener, self.max_iter)
+        else:
+            solution = separator.solve(rng, self.restarts, self.max_iter)
         self.lags_, self.filters_ = separator.lags, solution.filters
         self._set_solution(screened, solution.mixing, solution.components, mean)
         self.n_iter_, self.converged_ = solution.steps, solution.converged

@@ -81,14 +81,14 @@ class Separator:
         independent: bool = False,
         tolerance: float = 0.0,
     ) -> Solution:
-        """The best of a search and its restarts. Unless `independent`, the first start is fixed."""
+        """The climb from the best of several starts. Unless `independent`, the first start is fixed."""
         m = len(self.white)
         first = random_rotation(m, rng) if independent else np.eye(m)
-        if not self.lags:
-            return self.climb([find_start(self.white, first, rng, restarts)], max_iter, tolerance)
-        firsts = [first, *(random_rotation(m, rng) for _ in range(restarts))]
-        starts = [_start_with_memory(self._series, rotation, rng) for rotation in firsts]
-        return self.climb(starts, max_iter, tolerance)
+        if self.lags:
+            start = _start_with_memory(self._series, first, rng, restarts)
+        else:
+            start = find_start(self.white, first, rng, restarts)
+        return self.climb(start, max_iter, tolerance)
 
     @cached_property
     def _series(self) -> WhiteSeries:
@@ -100,15 +100,11 @@ class Separator:
         return WhiteSeries(white.astype(np.float32) if lags else white, spans, covariances)
 
     def climb(
-        self, starts: list[np.ndarray], max_iter: int = PILOT_ITER, tolerance: float = 0.0
+        self, start: np.ndarray, max_iter: int = PILOT_ITER, tolerance: float = 0.0
     ) -> Solution:
-        """The best optimum above those unmixings of the white series."""
-        starts = [start / np.linalg.norm(start, axis=1, keepdims=True) for start in starts]
-        climbs = [maximise_likelihood(self._series, x, max_iter, tolerance) for x in starts]
-        spans = self._series.spans
-        if len(climbs) > 1:
-            climbs.sort(key=lambda climb: cost(climb[0].sources, climb[0].filters, spans))
-        point, steps, converged = climbs[0]
+        """The optimum above that unmixing of the white series."""
+        start = start / np.linalg.norm(start, axis=1, keepdims=True)
+        point, steps, converged = maximise_likelihood(self._series, start, max_iter, tolerance)
         mixing = self.dewhitener @ np.linalg.inv(point.unmixing)
         order, factors = identifying_order(mixing, (point.unmixing @ self.white).T)
         components = factors[:, None] * point.unmixing[order] @ self.whitener
@@ -118,7 +114,7 @@ class Separator:
 
 
 def _start_with_memory(
-    series: WhiteSeries, first: np.ndarray, rng: np.random.Generator
+    series: WhiteSeries, first: np.ndarray, rng: np.random.Generator, restarts: int
 ) -> np.ndarray:
     """The better of two searches for non-Gaussian directions: in the rows and in their innovations.
 
@@ -128,7 +124,7 @@ def _start_with_memory(
     autocovariance = ar.autocovariances(series.covariances, np.eye(len(first)))
     filtered = ar.common_innovations(series.white, autocovariance, series.spans)[0].astype(float)
     whitener = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(filtered))))
-    start = find_start(whitener @ filtered, first, rng, 0) @ whitener
+    start = find_start(whitener @ filtered, first, rng, restarts) @ whitener
     start /= np.linalg.norm(start, axis=1, keepdims=True)
 
     def start_cost(unmixing: np.ndarray) -> float:

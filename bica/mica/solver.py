@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import toeplitz
 
 from bica import autoregression as ar
 from bica.densities.table import TabulatedDensity
@@ -139,7 +138,7 @@ def _newton(
     """
     m = len(scores)
     information = np.array([score @ score / len(score) for score in scores]) / point.sd**2
-    lagged = toeplitz(ar.autocovariances(series.covariances, point.unmixing))
+    lagged = ar.toeplitz(ar.autocovariances(series.covariances, point.unmixing))
     taps = np.column_stack([np.ones(m), -point.filters])
     h = information[:, None] * ((taps @ lagged) * taps).sum(axis=2).T
     least = (h + h.T - np.sqrt((h - h.T) ** 2 + 4)) / 2

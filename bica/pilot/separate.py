@@ -25,7 +25,7 @@ def separate(
     """MICA's mixing, unmixing and filters, unless a method that uses the blocks fits better."""
     separator = Separator(values, m, lags, runs if lags else None)
     if isinstance(start, np.ndarray):
-        first = separator.climb([start @ separator.dewhitener], tolerance=_FINE)
+        first = separator.climb(start @ separator.dewhitener, tolerance=_FINE)
     elif lags:
         first = separator.solve(rng, 0, independent=True, tolerance=ROUGH)
     else:

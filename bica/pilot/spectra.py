@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import toeplitz
 from scipy.ndimage import median_filter
 from scipy.optimize import minimize
 from scipy.signal.windows import hann, tukey
@@ -79,13 +78,13 @@ def tones(sources: np.ndarray) -> np.ndarray:
 def _floors(sources: np.ndarray, runs: np.ndarray) -> np.ndarray:
     """The most white noise that each source can hold: the least variance that a filter leaves."""
     autocovariance = ar.own_autocovariances(sources, runs, ar.most_automatic_lags(runs))
-    return np.linalg.eigvalsh(toeplitz(autocovariance))[:, 0]
+    return np.linalg.eigvalsh(ar.toeplitz(autocovariance))[:, 0]
 
 
 def floor_shares(sources: np.ndarray, runs: np.ndarray, lags: int) -> np.ndarray:
     """For each source that is a tone in white noise, that noise's greatest share of its variance
     after another source's filter. A model without noise is biased by about this much."""
-    lagged = toeplitz(autocovariance := ar.own_autocovariances(sources, runs, lags))
+    lagged = ar.toeplitz(autocovariance := ar.own_autocovariances(sources, runs, lags))
     taps = np.c_[np.ones(len(sources)), -ar.yule_walker(autocovariance)[0]]
     passed = ((taps @ lagged) * taps).sum(axis=2) / (taps**2).sum(axis=1)  # (source, filter)
     np.fill_diagonal(passed, np.inf)
