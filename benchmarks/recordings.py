@@ -2,7 +2,8 @@
 
     BICA_DATA=FOLDER python benchmarks/recordings.py [--jobs N] [--subjects 1 2 ...] [STUDY ...]
 
-The studies are ecg, speech, air, eeglab, leukaemia, eegmmidb, two_runs, low_passed and halves.
+The studies are ecg, speech, air, eeglab, leukaemia, eegmmidb, two_runs, low_passed, halves
+and speed.
 """
 
 import argparse
@@ -33,7 +34,7 @@ import bica
 from bica.data.readers import read_table
 from bica.identify import matching_order
 
-SEED = 17_320
+SEED = 22_360
 
 
 @cache
@@ -185,12 +186,33 @@ def halves(subjects, jobs):
     print(table.query("blink").pivot(index="half", columns="subject", values="known among"))
 
 
+def timed_beside_peers(name, recording, count):
+    """The peers get the principal components, as the channels are not of full rank."""
+    X = recording.get_data().T if hasattr(recording, "info") else recording
+    X = 1e6 * X @ np.linalg.eigh(np.cov(X.T))[1][:, -count:]
+    fit, seconds = fitted(recording, count)
+    mica = timed_fit(bica.MICA(count, lags="auto", random_state=SEED), recording)[1]
+    picard = timed_fit(Picard(ortho=False, extended=True, random_state=0), X)[1]
+    print(f"{name}, {count} sources: BICA {seconds:.0f} CPU s", *fit.summary().verdict[:2])
+    print(f"  MICA {mica:.1f}, Picard {picard:.1f}: {mica / picard:.2f}", flush=True)
+    jamica = timed_fit(Jamica(), X)[1]
+    print(f"  jamica {jamica:.0f}: {seconds / jamica:.2f}", flush=True)
+
+
+def speed(subject):
+    bica.MICA(lags=1).fit(bica.simulate(random_state=0).X)  # loads its kernels
+    for count in (SOURCES, 63):
+        timed_beside_peers("eegmmidb", recording(subject, 7), count)
+    timed_beside_peers("eeglab", eeglab_recording(), 32)
+
+
 if __name__ == "__main__":
     studies = {study.__name__: study for study in (ecg, speech, air, eeglab, leukaemia)}
     studies["eegmmidb"] = lambda: eegmmidb(options.subjects, options.jobs)
     studies["two_runs"] = lambda: all_subjects(options.subjects, options.jobs, None)
     studies["low_passed"] = lambda: all_subjects(options.subjects, options.jobs, 40)
     studies["halves"] = lambda: halves(options.subjects, options.jobs)
+    studies["speed"] = lambda: speed(options.subjects[0])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=[*studies])
     parser.add_argument("--subjects", type=int, nargs="+", default=SUBJECTS)

@@ -21,6 +21,7 @@ from bica.posterior.labels import channel_units, typical_turn, unshrinking, with
 from bica.posterior.rows import (
     fitted_rows,
     log_likelihood_group,
+    rows_posterior,
     thinning,
 )
 from bica.posterior.storage import read_fit, read_spec, write_fit
@@ -197,7 +198,8 @@ class BICA(RowMethods):
         turn = typical_turn(draws, scaling @ draws.mean(axis=(0, 1)), units, gaussian)
         # Blending the rows of A would break any restrictions on them.
         self._unshrinking = turn @ scaling if spec.restrictions is None else np.eye(len(turn))
-        A, unmixing, noise = self._rows_posterior.point_estimate()
+        self._first_posterior = rows_posterior(spec, posterior, self.n_jobs, self._unshrinking)
+        A, unmixing, noise = self._first_posterior.point_estimate()
         self._set_solution(screened, A.T, unmixing, mean)
         self.coefficients_ = np.zeros((len(self.mean_), 0))
         if "coefficients" in posterior:

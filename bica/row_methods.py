@@ -37,6 +37,7 @@ class RowMethods(ICAEstimator):
     _row_blocks: np.ndarray
     _covariates: np.ndarray | None
     _unshrinking: np.ndarray
+    _first_posterior: RowsPosterior
 
     @property
     def posterior_(self) -> xr.Dataset:
@@ -46,6 +47,8 @@ class RowMethods(ICAEstimator):
 
     @property
     def _rows_posterior(self) -> RowsPosterior:
+        if self.spec_.exact:  # it uses no threads, and keeps its point estimate between calls
+            return self._first_posterior
         return rows_posterior(self.spec_, self.posterior_, self.n_jobs, self._unshrinking)
 
     @property
@@ -189,12 +192,13 @@ class RowMethods(ICAEstimator):
                 centred, lambda A: -(A * excluded) @ expansion, prob
             )
             if self.data_.reduction is None:
-                given[:, kept] = np.where(np.isnan(rows.values), given[:, kept], rows.values)
+                given[:, kept] = np.where(np.isnan(rows.values), given.take(kept, 1), rows.values)
             else:
                 size = np.sqrt(self._rows_posterior.source_mean(centred) ** 2 @ excluded)
                 margin = ndtri((1 + prob) / 2) * size * self.data_.loading_error
                 found[1:] = found[0] + [[[-1]], [[1]]] * np.hypot(found[1:] - found[0], margin)
-            return given + found
+            found += given
+            return found
 
         bands = [band(rows) for rows in readings]
         level = levels(self.posterior_).mean(axis=(0, 1))

@@ -81,7 +81,7 @@ class Separator:
         independent: bool = False,
         tolerance: float = 0.0,
     ) -> Solution:
-        """The climb from the best of several starts. Unless `independent`, the first start is fixed."""
+        """The climb from the best of several starts. Unless `independent`, the first is fixed."""
         m = len(self.white)
         first = random_rotation(m, rng) if independent else np.eye(m)
         if self.lags:

@@ -12,7 +12,9 @@ from bica import autoregression as ar
 from bica.arguments import check_choice
 from bica.densities.gaussianity import looks_gaussian
 from bica.mica.fit import Separator
+from bica.model.spec import LARGE
 from bica.pilot.count import source_evidence
+from bica.pilot.faint import noise_bound
 from bica.pilot.spectra import (
     directions_with_memory,
     fit_noise,
@@ -106,6 +108,11 @@ def choose_model(
         spare = looks_gaussian(fitter.gains(fitter.pilot(m), slice(None))).any()
         if spare and count().get(n, -np.inf) < 0:
             leave_out_noise("the evidence is for fewer sources, so the others stand for the noise")
+    # Among many sources, noise that leaves no evidence is too little to move any entry of A.
+    if noise_is_open() and not fitter.lags and m == n and m * n > LARGE:
+        pilot, rows = fitter.pilot(m), fitter.fullest(m, slice(None))
+        if noise_bound(pilot.sources(fitter.completed[rows]), pilot.unmixing) < ar.GUARD:
+            leave_out_noise(f"the data bound it below {ar.GUARD:.1%} of every source's variance")
     if not fitter.lags or fitter.noise == "none":
         return Choice(m, evidence, reasons)
 

@@ -140,7 +140,7 @@ class ExactPosterior:
     @cached_property
     def _point(self) -> Draw:
         """The posterior mean. Without noise, its sources have variance 1 on the record."""
-        mean = _as_draw({name: x.mean(axis=0) for name, x in self._arrays.items()})
+        mean = _as_draw({name: x.mean(axis=0) for name, x in self._arrays().items()})
         mean = mean._replace(A=self.unshrinking @ mean.A)
         if mean.noise is not None:
             return mean
@@ -148,7 +148,6 @@ class ExactPosterior:
         sd = np.sqrt(((self.constants.covariance @ unmixing) * unmixing).sum(axis=0))
         return mean._replace(A=sd[:, None] * mean.A)
 
-    @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
         """What a `Draw` is made from, with the chains end to end."""
         posterior, prefix = self.posterior, "block_" * ("block" in self.posterior.dims)
@@ -158,8 +157,9 @@ class ExactPosterior:
         return {name: x.reshape(-1, *x.shape[2:]) for name, x in found.items()}
 
     def _draws(self, count: int) -> list[Draw]:
-        places = evenly_spaced(len(self._arrays["A"]), count)
-        return [_as_draw({name: x[at] for name, x in self._arrays.items()}) for at in places]
+        arrays = self._arrays()
+        places = evenly_spaced(len(arrays["A"]), count)
+        return [_as_draw({name: x[at] for name, x in arrays.items()}) for at in places]
 
     def _unmixing(self, draw: Draw) -> np.ndarray:
         """(channel, source): the unbiased one, by generalised least squares if there is noise."""
@@ -208,7 +208,7 @@ class ExactPosterior:
         departures, table = roots.reshape(-1, len(point)).T, np.c_[table, np.ones(len(table))]
         for start in range(0, len(table), size := 1 + _CELLS // departures.shape[1]):
             terms = (table[start : start + size] @ departures).reshape(-1, *roots.shape[:2])
-            variance[start : start + size] += np.einsum("rtk,rtk->rt", terms, terms)
+            variance[start : start + size] += np.vecdot(terms, terms)
         for start in range(0, len(gaps.rows), _CHUNK):
             at = slice(start, start + _CHUNK)
             slopes = point[gaps.channels[at]] * gaps.real[at, :, None]
@@ -321,5 +321,6 @@ def _places(rows: np.ndarray, run: np.ndarray) -> np.ndarray:
 
 
 def _normal_band(mean: np.ndarray, variance: np.ndarray, prob: float) -> np.ndarray:
-    half = ndtri((1 + prob) / 2) * np.sqrt(variance.clip(0))
-    return np.array([mean, mean - half, mean + half])
+    band = np.multiply.outer(ndtri((1 + prob) / 2) * np.array([0, -1, 1]), variance.clip(0) ** 0.5)
+    band += mean
+    return band

@@ -21,6 +21,7 @@ from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
 
 _BATCHES = 10  # few, so that each is long beside a source's memory
+_COMPARED_ROWS = 2000  # at a time: the first usually settle it, and they stay in the cache
 _LEVEL = 0.001  # of the test for an offset
 
 
@@ -45,7 +46,7 @@ class TableReader:
             if stuck.any():
                 values = np.where(stuck, np.nan, values)
                 own = self._is_fitted(values)
-        kept, rows = values[:, data.channels], np.arange(len(values))
+        kept, rows = values.take(data.channels, axis=1), np.arange(len(values))
         design = self.covariates_for(
             len(rows), self.covariates if own and covariates is None else covariates
         )
@@ -83,10 +84,14 @@ class TableReader:
 
     def _is_fitted(self, values: np.ndarray) -> bool:
         data = self.data
-        return len(values) == len(data.index) and all(
-            np.array_equal(values[np.ix_(data.rows[at], data.channels)], data.values[at], True)
-            for at in (slice(10), slice(None))  # the first rows usually settle it
-        )
+        if len(values) != len(data.index):
+            return False
+        for start in range(0, len(data.rows), _COMPARED_ROWS):
+            at = slice(start, start + _COMPARED_ROWS)
+            given, fitted = values[data.rows[at]].take(data.channels, axis=1), data.values[at]
+            if (given != fitted).any() and not np.array_equal(given, fitted, equal_nan=True):
+                return False
+        return True
 
     def _block_numbers(self, rows: int, labels: Any) -> np.ndarray:
         """Each row's block, or -1 where it is not known."""

@@ -6,6 +6,10 @@ from memory import MIXING, autoregressive, sinusoids
 from scipy.signal import lfilter
 
 import bica
+from bica.data.screening import screen
+from bica.pilot.choice import choose_model
+from bica.pilot.faint import noise_bound
+from bica.pilot.start import PilotFitter
 from bica.sampler.run import new_chain, read_model
 from bica.studies.metrics import matched
 
@@ -172,3 +176,31 @@ def test_chains_start_with_sources_of_unit_variance():
     A = problem.parameters(chain.sweep(1, chain.tuning._replace(path_length=0.0)).draws[0])["A"]
     assert np.abs(problem.target.frame[1]).max() > 0.1
     np.testing.assert_allclose((X @ np.linalg.inv(A)).std(axis=0), 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("sd", [0, 0.03])
+def test_the_bound_on_noise_holds_and_is_close_only_where_there_is_none(sd):
+    held, close = [], []
+    for seed in range(5):
+        data = bica.simulate(8 * ["uniform", "bimodal"], rows=20_000, noise=sd, random_state=seed)
+        unmixing = np.linalg.inv(data.mixing)
+        unmixing /= (data.X @ unmixing.T).std(axis=0)[:, None]
+        bound = noise_bound((data.X - data.X.mean(axis=0)) @ unmixing.T, unmixing)
+        held.append(bound >= ((sd * unmixing) ** 2).sum(axis=1).max())
+        close.append(bound < 0.003)
+    assert sum(held) >= 4
+    assert sum(close) >= 4 if sd == 0 else not any(close)
+
+
+def test_many_sources_lose_their_noise_only_if_the_data_bound_it():
+    laws, rng = 8 * ["uniform", "bimodal"], np.random.default_rng(0)
+    oblique = rng.normal(size=(16, 16))
+    # Equal noise behind an orthogonal mixing leaves the sources independent, and so unbounded.
+    cases = [(oblique, 0), (oblique, 0.05), (np.linalg.qr(oblique).Q, 0.2)]
+    tables = [
+        bica.simulate(laws, mixing=A, rows=20_000, noise=sd, random_state=0).X for A, sd in cases
+    ]
+    fitters = [PilotFitter(screen(X, None), np.zeros(20_000, int), "auto", rng) for X in tables]
+    for fitter in fitters:
+        choose_model(fitter, None, "auto", keep_noise=False)
+    assert [fitter.noise for fitter in fitters] == ["none", "auto", "auto"]

@@ -74,8 +74,8 @@ def _evaluate_each(
 
 class ExactChain(Chain):
     # Many real sources are not quite independent, so some directions are several times as wide as
-    # their curvature suggests. Long trajectories cross those far faster than many short ones.
-    path_length, large_path_length = 2.0, 4.0
+    # their curvature suggests. Warm-up lengthens the trajectories to suit the widest source.
+    path_length = large_path_length = 2.0
     budgets = ((3, 24_000), (1, 2800))
 
     def __init__(self, problem: ExactProblem, rng: np.random.Generator, search: int = 0) -> None:
@@ -142,8 +142,7 @@ class ExactChain(Chain):
 
     def _adapt(self, count: int, tuning: Tuning, memory: float) -> None:
         positions, index = self.sweep(count, tuning).positions[count // 4 :], self.problem.index
-        watched = [index["s"]] if self.large else [*index["U"], index["s"]]
-        self._fit_trajectories(positions, watched, self._coupling())
+        self._fit_trajectories(positions, [*index["U"], index["s"]], self._coupling())
         self.typical = positions.mean(axis=0)
         self._refit(self._cells())
         if count >= _WORTH_PROBING or not self.large:
