@@ -1,6 +1,6 @@
 """The tuned sampler beside plain PyMC and AMICA. Needs the `benchmark` extra and a quiet machine.
 
-python benchmarks/speed.py [pymc] [eeg] [scaling] [startup]
+python benchmarks/speed.py [pymc] [six] [eeg] [scaling] [startup]
 """
 
 import os
@@ -13,6 +13,7 @@ import warnings
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -23,7 +24,7 @@ from threadpoolctl import threadpool_limits
 import bica
 from bica.sampler.run import new_chain, read_model
 
-SEED = 2027
+SEED = 31_415
 
 
 def plain_pymc(data, case):
@@ -71,40 +72,51 @@ def least_ess(posterior):
 
 
 def sample_plain(model):
-    """The posterior, and the CPU and wall seconds of sampling alone."""
+    """The posterior, and the CPU seconds of sampling alone."""
     import nutpie
 
     compiled = nutpie.compile_pymc_model(model, jitter_rvs=set(), var_names=["A", "sigma"])
-    cpu, wall = time.process_time(), time.perf_counter()
-    trace = nutpie.sample(compiled, chains=2, tune=500, draws=1500, seed=SEED, progress_bar=False)
-    return trace["posterior"], time.process_time() - cpu, time.perf_counter() - wall
+    start = time.process_time()
+    trace = nutpie.sample(compiled, chains=2, tune=250, draws=750, seed=SEED, progress_bar=False)
+    return trace["posterior"], time.process_time() - start
 
 
 def laplace_prior(name, shape):
     return pm.Laplace(name, 0, 1, shape=shape)
 
 
+def rates(case, seed):
+    """Effective draws for each CPU second: of nutpie's sampling alone, and of whole fits (pilot,
+    model, warm-up and diagnostics). The prior on A makes no difference to plain PyMC's speed."""
+    data = bica.simulate(case, random_state=seed)
+    posterior, seconds = sample_plain(plain_pymc(data, case))
+    plain, rows = least_ess(posterior) / seconds, []
+    for prior in ["normal", laplace_prior][: 1 + (case == "thesis")]:
+        for noise in ("shared", "auto"):  # the first is plain PyMC's model
+            options = dict(prior=prior, noise=noise, random_state=seed, progressbar=False)
+            estimator = bica.BICA(data.mixing.shape[1], **options)
+            estimator.set_params(draws=1, tune=0).fit(data.X)  # loads the compiled code
+            fit, seconds = timed_fit(estimator.set_params(draws=None, tune=None), data.X)
+            rate = least_ess(fit.idata_["posterior"]) / seconds
+            row = {"case": case + ", own prior" * callable(prior), "noise": noise, "plain": plain}
+            rows.append(row | {"bica": rate, "ratio": rate / plain, "CPU s": seconds})
+            print(seed, rows[-1], flush=True)
+    return pd.DataFrame(rows)
+
+
 def against_pymc():
-    """A whole default fit (pilot, model, warm-up, diagnostics) against nutpie's sampling alone."""
-    print("case                 plain ESS  CPU s  wall s  ESS/s |  bica ESS  CPU s  ESS/s |  ratio")
-    cases = [("thesis", None), ("thesis", laplace_prior), ("oblique", None), ("tall", None)]
-    for case, prior in cases:
-        data = bica.simulate(case, random_state=SEED)
-        if not prior:  # the prior on A makes no difference to plain PyMC's speed
-            posterior, cpu, wall = sample_plain(plain_pymc(data, case))
-            ess = least_ess(posterior)
-        options = {"prior": prior or "normal", "progressbar": False}
-        results = []
-        for seed in range(1 + (5 if case == "thesis" else 1)):  # the first run may compile
-            estimator = bica.BICA(data.mixing.shape[1], random_state=seed, **options)
-            fit, seconds = timed_fit(estimator.set_params(draws=None if seed else 10), data.X)
-            results.append([least_ess(fit.idata_["posterior"]), seconds])
-        ours, seconds = np.mean(results[1:], axis=0)
-        print(
-            f"{case + ', own prior' * bool(prior):20}"
-            f"{ess:10.0f}{cpu:7.1f}{wall:8.1f}{ess / cpu:7.2f} |"
-            f"{ours:10.0f}{seconds:7.2f}{ours / seconds:7.0f} |{ours / seconds / (ess / cpu):7.0f}"
-        )
+    cases, seeds = ("thesis", "oblique", "tall"), range(SEED, SEED + 5)
+    table = pd.concat(rates(case, seed) for seed in seeds for case in cases)
+    print("Medians", table.groupby(["case", "noise"]).median().round(2).to_string(), sep="\n")
+
+
+def six_noisy_sources():
+    for seed in range(SEED, SEED + 3):
+        laws, mixing = 2 * ["laplace", "gamma4", "uniform"], np.eye(6) + 0.2
+        data = bica.simulate(laws, mixing=mixing, rows=2000, noise=0.3, random_state=seed)
+        fit, seconds = timed_fit(bica.BICA(random_state=seed, progressbar=False), data.X)
+        ess = {name: float(x.min()) for name, x in fit.convergence_.ess.items()}
+        print(f"{seconds:.0f} CPU s, least ESS {ess}.", fit.summary().verdict[1], flush=True)
 
 
 def at_eeg_size():
@@ -184,7 +196,8 @@ def startup():
             print(f"bica demo, {label}: {time.perf_counter() - start:.1f} s")
 
 
-PARTS = {"pymc": against_pymc, "eeg": at_eeg_size, "scaling": scaling, "startup": startup}
+PARTS = {"pymc": against_pymc, "six": six_noisy_sources, "eeg": at_eeg_size}
+PARTS |= {"scaling": scaling, "startup": startup}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -2,8 +2,8 @@
 
 Noise in a channel reaches every source, and so makes them dependent. Let r_j be the part of source
 j's score -f'/f that is not linear in it, with variance K_j. If the noise has covariance Q among the
-sources, the mean of r_i r_j is Q_ij K_i K_j, with variance K_i K_j / rows, and no small error in the
-unmixing changes it. A weighted regression over the pairs then gives each channel's variance.
+sources, the mean of r_i r_j is Q_ij K_i K_j, with variance K_i K_j / rows, and no small error in
+the unmixing changes it. A weighted regression over the pairs then gives each channel's variance.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ _LEVEL = 0.01  # of the test, and of the bound
 
 def noise_bound(sources: np.ndarray, unmixing: np.ndarray) -> float:
     """An upper bound on the share of any source's variance that is noise. It is 1 if there is
-    evidence of noise, or if the data say nothing. `sources` is (rows, sources), of unit variance."""
+    evidence of noise, or if the data say nothing. The columns of `sources` have variance 1."""
     (rows, m), paths = sources.shape, unmixing / np.linalg.norm(unmixing, axis=0)
     scores = np.array([fitted_scores(source) for source in sources.T])
     bends = scores - (scores * sources.T).mean(axis=1, keepdims=True) * sources.T
