@@ -32,6 +32,15 @@ def test_a_cached_kernel_shares_no_callee_with_another():
     assert "define linkonce_odr" not in code
 
 
+def test_an_inner_kernel_has_no_machine_code_but_its_callers():
+    @kernel
+    def callee(x):
+        return 3 * x
+
+    assert cached_kernel(lambda x: callee(x) + 1, cache=False)(2.0) == 7
+    assert "define" not in callee.inspect_llvm(callee.signatures[0])
+
+
 def test_no_module_with_fastmath_caches_its_kernels_another_way():
     for path in Path(bica.__file__).parent.rglob("*.py"):
         source = path.read_text()
