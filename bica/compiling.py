@@ -1,4 +1,4 @@
-"""Caches numba kernels so that a run which loads them is the same as one which compiles them.
+"""Compiles and caches numba kernels, so that a run which loads them is the same as the first.
 
 numba keys its cache on the entry point's own file, although the cached code includes kernels and
 constants from other files, and pip leaves the cache in place at an upgrade. So the cache's file
@@ -41,7 +41,9 @@ class _Library(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self.get_defined_functions():
             if function.linkage == Linkage.linkonce_odr:
-                function.linkage = Linkage.internal
+                # An internal copy would keep its symbol, by which other code could find it,
+                # although the optimiser may have changed its arguments.
+                function.linkage = Linkage.private
         super()._optimize_final_module()
 
 

@@ -28,8 +28,26 @@ def test_a_cached_kernel_shares_no_callee_with_another():
 
     assert caller(0.5) == 0.75
     code = caller.inspect_llvm(caller.signatures[0])
-    assert re.search("define internal .*callee", code)
+    assert re.search("define private .*callee", code)
     assert "define linkonce_odr" not in code
+
+
+def test_other_numba_code_never_calls_a_copy_whose_arguments_were_optimised():
+    script = """if True:
+        import numba
+        from bica.matrices import entry_point, kernel
+
+        @kernel
+        def callee(fixed, x):
+            for _ in range(int(x)):  # too long for LLVM to inline
+                print(x, x + 1, x + 2, x + 3, x + 4, x + 5)
+            return fixed + x
+
+        first = entry_point(lambda x: callee(1.0, x) + callee(1.0, x / 2), cache=False)
+        second = numba.njit(lambda y, x: callee(y, x) + callee(y, x / 2))
+        print(first(0.5), second(10.0, 0.5))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"2.75", b"20.75"]
 
 
 def test_an_inner_kernel_has_no_machine_code_but_its_callers():
