@@ -43,7 +43,7 @@ class Chain(ABC):
     large_path_length = 1.55  # a quarter: more would leave the coordinates' squares correlated
     # The default budget, and that on a large problem: a multiple of the usual work, but at least
     # this many gradients.
-    budgets = ((1, 8000), (1, 8000))
+    budgets = ((5, 8000), (1, 8000))
 
     def __init__(
         self, problem: Any, rng: np.random.Generator, blocks: list[np.ndarray], positive: np.ndarray
