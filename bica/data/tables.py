@@ -80,8 +80,7 @@ def _as_floats(X: Any) -> np.ndarray:
             f"X has shape {X.shape}, and bica needs (rows, channels). For (epochs, channels, "
             "times), pass mne.EpochsArray(X, info), or np.hstack(X).T to join the epochs."
         )
-    types = X.dtypes if isinstance(X, pd.DataFrame) else [getattr(X, "dtype", None)]
-    if any(getattr(dtype, "kind", None) == "c" for dtype in types):
+    if getattr(getattr(X, "dtype", None), "kind", None) == "c":
         raise ValueError(
             "Complex data not supported. Pass the real part or the magnitude, or the real and "
             "imaginary parts as separate rows: np.vstack([X.real, X.imag])."
@@ -136,19 +135,19 @@ def _from_frame(frame: pd.DataFrame, names: Sequence[str] | None, picks: Any) ->
     elif picks is not None:
         places = _picked_columns(given, picks)
         frame, given = frame.iloc[:, places], given[places]
+    kinds = [dtype.kind for dtype in frame.dtypes]
     labels = [
-        name
-        for place, (name, dtype) in enumerate(zip(given, frame.dtypes, strict=True))
-        if dtype.kind not in "biufc" and not _holds_numbers(frame.iloc[:, place])
+        given[place]
+        for place, kind in enumerate(kinds)
+        if kind not in "biufc" and not _holds_numbers(frame.iloc[:, place])
     ]
     if labels:
         raise ValueError(
             f"Not every column holds numbers: see {listed(labels)}. Move dates and labels to "
             "the index with set_index, leave them out with picks, or convert them to numbers."
         )
-    if any(dtype.kind == "O" for dtype in frame.dtypes):
-        frame = frame.astype("Float64")
-    values = _as_floats(frame.set_axis(range(frame.shape[1]), axis=1))
+    frame = frame.astype("Float64") if "O" in kinds else frame
+    values = _as_floats(frame.to_numpy(complex if "c" in kinds else float))
     return Table(values, tuple(given), frame.index, named, columns=columns, text_names=text_names)
 
 

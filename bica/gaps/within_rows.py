@@ -11,7 +11,9 @@ class Gaps:
     def __init__(self, missing: np.ndarray) -> None:
         self.rows = np.flatnonzero(missing.any(axis=1))
         self.missing = missing[self.rows]
-        patterns, self._pattern = np.unique(self.missing, axis=0, return_inverse=True)
+        packed = np.packbits(self.missing, axis=1)
+        _, first, self._pattern = np.unique(packed, axis=0, return_index=True, return_inverse=True)
+        patterns = self.missing[first]
         longest = patterns.sum(axis=1).max(initial=0)
         self.covariance_bytes = 8 * len(self.rows) * int(longest) ** 2
         cure = "Use fewer rows, or drop the rows or channels with the most gaps."

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.linalg import block_diag
 from scipy.special import logsumexp, ndtri
 
 from bica import autoregression as ar
@@ -26,7 +27,7 @@ from bica.posterior.sources import Weights, evenly_spaced
 _BAND_DRAWS, _SCORE_DRAWS, _IMPUTING_DRAWS, _IMPUTATIONS = 100, 16, 8, 32
 _FREQUENCIES = 2**14  # so many that the autocovariance of a slow source does not wrap round
 _CHUNK = 4096  # rows
-_CELLS = 2**18  # in the result of one product
+_CELLS = 2**16  # that stay in the processor's cache
 _BATCH = 64  # draws, which without covariates share one table
 _LEAST_CHECKED_ROWS = 300  # with fewer, the checks could see only a gross misfit
 # The prior gives an empty kernel the weight of more rows than this one time in twenty.
@@ -80,7 +81,8 @@ class ExactPosterior:
             normals = rng.standard_normal((len(law.mean), _IMPUTATIONS))
             variances.append((law.shifts(normals) ** 2).mean(axis=1))
         variance = np.mean(variances, axis=0) + np.var(means, axis=0)
-        result[:, missing] = _normal_band(np.mean(means, axis=0), variance, prob)
+        mean = np.mean(means, axis=0)
+        result[:, missing] = mean, *_normal_bounds(mean, variance, prob)
         return result
 
     def source_draws(self, rows: GivenRows, rng: np.random.Generator) -> np.ndarray:
@@ -180,9 +182,13 @@ class ExactPosterior:
     def _completed(self, rows: GivenRows) -> tuple[np.ndarray, Gaps, np.ndarray]:
         """Rows less the centre, with gaps filled from their own row, and those cells' spread."""
         table, gaps = self._deviations(rows, self._point), Gaps(np.isnan(rows.values))
-        cells, spread = gaps.conditional(table[gaps.rows], np.linalg.inv(self.constants.covariance))
+        cells, spread = gaps.conditional(table[gaps.rows], self._precision)
         table[gaps.rows] = gaps.filled(table[gaps.rows], cells)
         return table, gaps, spread
+
+    @cached_property
+    def _precision(self) -> np.ndarray:
+        return np.linalg.inv(self.constants.covariance)
 
     def _band(self, rows: GivenRows, weights: Weights, prob: float | None) -> np.ndarray:
         """The estimate of the sources times `weights(A)`, and given `prob` its two bounds."""
@@ -194,26 +200,30 @@ class ExactPosterior:
             slopes, error = estimator @ own, (covariance @ own * own).sum(axis=0)
             return np.vstack([slopes, np.vstack(shifts) @ slopes]), error
 
-        (table, gaps, spread), point = self._completed(rows), linear(self._point)[0]
-        table = np.hstack([table, rows.design]) if rows.design.size else table
-        estimate = table @ point[:-1]
-        estimate += point[-1]
-        if prob is None:
-            return estimate[None]
-        check_probability("prob", prob)
-        maps, errors = map(np.array, zip(*map(linear, self._draws(_BAND_DRAWS)), strict=True))
-        variance = np.tile(errors.mean(axis=0), (len(table), 1))
-        # Each target's sum of squares over the draws needs no more terms than a row has columns.
-        roots = np.linalg.qr((maps - point).transpose(2, 0, 1) / len(maps) ** 0.5, mode="r")
-        departures, table = roots.reshape(-1, len(point)).T, np.c_[table, np.ones(len(table))]
-        for start in range(0, len(table), size := 1 + _CELLS // departures.shape[1]):
-            terms = (table[start : start + size] @ departures).reshape(-1, *roots.shape[:2])
-            variance[start : start + size] += np.vecdot(terms, terms)
-        for start in range(0, len(gaps.rows), _CHUNK):
-            at = slice(start, start + _CHUNK)
-            slopes = point[gaps.channels[at]] * gaps.real[at, :, None]
-            variance[gaps.rows[at]] += (spread[at] @ slopes * slopes).sum(axis=1)
-        return _normal_band(estimate, variance, prob)
+        point = linear(self._point)[0]
+        result = np.empty((1 if prob is None else 3, len(rows.values), point.shape[1]))
+        if prob is not None:
+            check_probability("prob", prob)
+            maps, errors = map(np.array, zip(*map(linear, self._draws(_BAND_DRAWS)), strict=True))
+            # Without noise, every draw reads a row through the sources' subspace alone.
+            used = self.constants.to_white[
+                : None if "sigma" in self.posterior else len(self._point.A)
+            ]
+            to_used = block_diag(used, np.eye(len(point) - used.shape[1]))
+            scatter = _Scatter(np.linalg.pinv(to_used).T @ (maps - point))
+        for at in (slice(start, start + _CHUNK) for start in range(0, len(rows.values), _CHUNK)):
+            part = rows._replace(values=rows.values[at], design=rows.design[at])
+            table, gaps, spread = self._completed(part)
+            table = np.hstack([table, part.design]) if part.design.size else table
+            estimate = np.add(table @ point[:-1], point[-1], out=result[0, at])
+            if prob is not None:
+                variance = scatter(to_used[:, :-1] @ table.T + to_used[:, -1:]) + errors.mean(
+                    axis=0
+                )
+                slopes = point[gaps.channels] * gaps.real[:, :, None]
+                variance[gaps.rows] += (spread @ slopes * slopes).sum(axis=1)
+                result[1:, at] = _normal_bounds(estimate, variance, prob)
+        return result
 
     def _innovation_variance(self, draw: Draw) -> np.ndarray:
         """The mixture's, without the kernels that stand for hardly any row.
@@ -320,7 +330,21 @@ def _places(rows: np.ndarray, run: np.ndarray) -> np.ndarray:
     return np.arange(len(rows)) - np.repeat(starts, stops - starts)
 
 
-def _normal_band(mean: np.ndarray, variance: np.ndarray, prob: float) -> np.ndarray:
-    band = np.multiply.outer(ndtri((1 + prob) / 2) * np.array([0, -1, 1]), variance.clip(0) ** 0.5)
-    band += mean
-    return band
+class _Scatter:
+    """The mean square of what linear maps (draw, coordinate, target) give for each row. That is
+    linear in the products of pairs of the row's coordinates, however many draws there are."""
+
+    def __init__(self, maps: np.ndarray) -> None:
+        self.left, self.right = pairs = np.triu_indices(maps.shape[1])
+        moments = (maps.T @ maps.T.mT / len(maps)).T[pairs]
+        self.weights = moments * (2 - (self.left == self.right))[:, None]
+
+    def __call__(self, series: np.ndarray) -> np.ndarray:
+        """(row, target), for series (coordinate, row)."""
+        parts = np.array_split(series, 1 + series.shape[1] * len(self.left) // _CELLS, axis=1)
+        return np.vstack([(x[self.left] * x[self.right]).T @ self.weights for x in parts])
+
+
+def _normal_bounds(mean: np.ndarray, variance: np.ndarray, prob: float) -> tuple[np.ndarray, ...]:
+    margin = ndtri((1 + prob) / 2) * np.sqrt(variance.clip(0))
+    return mean - margin, mean + margin

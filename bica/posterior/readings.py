@@ -40,13 +40,13 @@ class TableReader:
         with any clipped cells at their median and, given `prob`, at their extremes. A row with a
         missing covariate is read as empty."""
         data, values = self.data, table.values
-        if not (own := self._is_fitted(values)):
+        kept, rows = values.take(data.channels, axis=1), np.arange(len(values))
+        if not (own := self._is_fitted(kept)):
             stuck = stuck_cells(values) & np.isin(range(values.shape[1]), data.channels)
             stuck[table.bad_rows] = False
             if stuck.any():
                 values = np.where(stuck, np.nan, values)
-                own = self._is_fitted(values)
-        kept, rows = values.take(data.channels, axis=1), np.arange(len(values))
+                own = self._is_fitted(kept := values.take(data.channels, axis=1))
         design = self.covariates_for(
             len(rows), self.covariates if own and covariates is None else covariates
         )
@@ -56,7 +56,8 @@ class TableReader:
         # Rows that were set aside, or are marked bad, stand alone.
         block, bad = self._block_numbers(len(rows), blocks), np.isin(rows, table.bad_rows)
         if own:
-            bad |= ~np.isin(rows, data.rows) & ~np.isnan(kept).all(axis=1)
+            aside = np.delete(rows, data.rows)
+            bad[aside] |= ~np.isnan(kept[aside]).all(axis=1)
             if blocks is None:
                 block[data.rows] = self.row_blocks
         # An empty row has no block in the fit, but its neighbours still say what it held.
@@ -82,13 +83,13 @@ class TableReader:
             )
         return covariate_table(covariates, rows, regression.names).to_numpy()
 
-    def _is_fitted(self, values: np.ndarray) -> bool:
+    def _is_fitted(self, kept: np.ndarray) -> bool:
         data = self.data
-        if len(values) != len(data.index):
+        if len(kept) != len(data.index):
             return False
         for start in range(0, len(data.rows), _COMPARED_ROWS):
             at = slice(start, start + _COMPARED_ROWS)
-            given, fitted = values[data.rows[at]].take(data.channels, axis=1), data.values[at]
+            given, fitted = kept[data.rows[at]], data.values[at]
             if (given != fitted).any() and not np.array_equal(given, fitted, equal_nan=True):
                 return False
         return True
@@ -140,7 +141,7 @@ def clear_offset(deviations: np.ndarray, unmixing: np.ndarray) -> np.ndarray:
 
     The test is Student's, on each source's means over batches of consecutive rows.
     """
-    complete = deviations[~np.isnan(deviations).any(axis=1)]
+    complete = deviations[~np.isnan(deviations.sum(axis=1))]
     if (count := min(len(complete), _BATCHES)) < 3:
         return np.zeros(deviations.shape[1])
     means = np.array([x.mean(axis=0) for x in np.array_split(complete, count)]) @ unmixing.T
