@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
 TWO = np.array([[1, 0.5], [0.3, 1]])
@@ -23,6 +24,7 @@ class Case(NamedTuple):
     # and a delayed copy of a source is a source.
     mixings: list[np.ndarray]
     count: int | None = None
+    shared_noise: np.ndarray | None = None  # its map, since a fit may take it for a source
 
 
 def sources(rng, rows, count):
@@ -105,6 +107,15 @@ def correlated_noise(rng, sd=0.3, correlation=0.8, count=2, channels=4, rows=100
     A = np.eye(count, channels) + 0.5 * rng.normal(size=(count, channels))
     covariance = sd**2 * (correlation + (1 - correlation) * np.eye(channels))
     noise = rng.multivariate_normal(np.zeros(channels), covariance, rows)
+    shared = np.full(channels, sd * correlation**0.5)
+    return Case(sources(rng, rows, count) @ A + noise, [A], count, shared)
+
+
+def neighbours_noise(rng, sd=0.3, correlation=0.7, count=3, channels=6, rows=2000):
+    """Its correlation fades along the channels, so no one source could stand for it."""
+    A = np.eye(count, channels) + 0.5 * rng.normal(size=(count, channels))
+    covariance = sd**2 * toeplitz(correlation ** np.arange(channels))
+    noise = rng.multivariate_normal(np.zeros(channels), covariance, rows)
     return Case(sources(rng, rows, count) @ A + noise, [A], count)
 
 
@@ -143,6 +154,7 @@ CASES = {
     "3-in-2": partial(too_few, channels=2),
     "correlated-noise": correlated_noise,
     "correlated-noise-b": partial(correlated_noise, sd=0.6, correlation=0.5, count=3, channels=8),
+    "correlated-noise-c": neighbours_noise,
     "sugars": sugars,
     "unequal-2": partial(mixed, noise=[0.1, 0.4]),
     "unequal-3": partial(mixed, A=THREE, noise=[0.05, 0.2, 0.4]),

@@ -13,10 +13,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 from faults import CASES
-from intervals import mixing_covered
+from intervals import mixing_covered, within
 from joblib import Parallel, delayed
 from peers import timed_fit
 from picard import Picard
+from scipy.optimize import linear_sum_assignment
 from sklearn.decomposition import FastICA
 
 import bica
@@ -38,9 +39,19 @@ def misleads(fit, mixings, overcomplete=False):
     return bool((fit.identified_ & (error > 2 * fit.verdicts_["angle"]) & (error > 5)).any())
 
 
+def identified_covered(fit, case):
+    """For each identified source, the share of its true map that its intervals cover."""
+    found, draws = [], fit.posterior_["A"].to_numpy()
+    for maps in case.mixings:
+        maps = maps if case.shared_noise is None else np.vstack([maps, case.shared_noise])
+        own, true = linear_sum_assignment(-np.abs(gain := fit.components_ @ maps.T))
+        found.append(within(draws, maps[true] * np.sign(gain[own, true])[:, None]).mean(axis=1))
+    return np.mean(found, axis=0)[fit.identified_].tolist()
+
+
 def one_run(name, seed, **options):
     warnings.simplefilter("ignore")
-    X, mixings, count = CASES[name](np.random.default_rng(seed))
+    X, mixings, count, _ = case = CASES[name](np.random.default_rng(seed))
     estimator = bica.BICA(count, random_state=seed, n_jobs=1, progressbar=False, **options)
     fit, seconds = timed_fit(estimator, X)
     result = {
@@ -51,6 +62,7 @@ def one_run(name, seed, **options):
         "converged": fit.converged_,
         "CPU s": seconds,
         "verdicts": [*fit.verdicts_["verdict"]],
+        "if identified": identified_covered(fit, case),
     }
     if len(mixings) > 1 or len(mixings[0]) != fit.n_components_:
         return result
@@ -65,9 +77,11 @@ def one_run(name, seed, **options):
 
 def report(name, runs):
     verdicts = Counter(verdict for found in runs.pop("verdicts") for verdict in found)
+    covered = pd.Series(runs.pop("if identified").sum(), dtype=float)
     errors = runs[runs.columns.intersection(["BICA", "FastICA", "Picard"])]
     means, medians = runs.drop(columns=errors.columns).mean(), errors.median()
     figures = ", ".join(f"{key} {x:.3f}" for key, x in pd.concat([means, medians]).items())
+    figures += f"; {len(covered)} identified sources covered {covered.mean():.3f}"
     print(f"{name}: {len(runs)} runs, {figures}; {dict(verdicts)}", flush=True)
 
 

@@ -14,6 +14,9 @@ from bica.matrices import Floats, kernel, product, transposed
 from bica.model.spec import REFIT_SHARE, WIDEST_SD, ModelSpec
 
 _SEED = 0xB1A5  # not a small number, or it could repeat a user's simulated sources
+# On the variance of a move in any direction. Spread evenly, the measured size would cover only if
+# it were exact, but it comes from one refit, which is blind to what lies along the map itself.
+_ANY_WAY = 2.0
 
 
 class Bias(NamedTuple):
@@ -44,7 +47,7 @@ def bias_for(spec: ModelSpec, basis: np.ndarray, anywhere: list[int]) -> Bias:
     # sources may move a map in any direction.
     variance = np.pad((leak * others).T, [(0, 0), (0, n - m)])
     squares = ((basis / spec.pilot.scale) ** 2).sum(axis=1)
-    variance += np.outer(np.diag(leak) * squares[:m], 1 / squares) / n
+    variance += np.outer(np.diag(leak) * squares[:m], 1 / squares) * _ANY_WAY / n
     return Bias(np.sqrt(variance)[: m * bool(variance.any())].copy(), basis)
 
 

@@ -113,27 +113,24 @@ def _more_sources(fitter: PilotFitter, pilot: Pilot, count: int) -> dict[str, De
     larger, m = fitter.pilot(count), len(pilot.mixing)
     gains, larger_gains = (fitter.gains(x, slice(None)) for x in (pilot, larger))
     shaped, parts = ~looks_gaussian(larger_gains), pilot.unmixing @ larger.mixing.T
-    own, none = matching_order(parts.T)[0], np.zeros((m, m))
+    own, signs = matching_order(parts.T)
     shares = parts**2 / (parts**2).sum(axis=1, keepdims=True) * shaped
     shares[range(m), own] = 0
     # A fitted source that shared noise had blurred may regain its shape, and is not a further one.
     further = shaped.sum() > (~looks_gaussian(gains)).sum() and np.delete(shaped, own).any()
     blend = shares[:, own] + np.diag(np.delete(shares, own, axis=1).sum(axis=1))
-    found = {"enough sources": Departure(blend * further, [])}
     if fitter.noise == "none":
-        return found
-    found["independent noise"] = Departure(none, [])
-    sharper = 2 * (larger_gains[own].sum() - gains.sum()) > chi2.isf(
-        LEVEL / 10, 2 * m * (count - m) + m
-    )
-    if sharper and not further:
-        maps, before = (x / pilot.scale for x in (larger.mixing[own], pilot.mixing))
-        cosines = (
-            (maps * before).sum(axis=1)
-            / np.linalg.norm(maps, axis=1)
-            / np.linalg.norm(before, axis=1)
-        )
-        shared = ((np.delete(larger.mixing, own, axis=0) / pilot.scale) ** 2).sum(axis=0)
-        channels = np.flatnonzero(shared > shared.max() / 4).tolist()
-        found["independent noise"] = Departure(np.diag(1 - cosines**2), channels)
-    return found
+        return {"enough sources": Departure(blend * further, [])}
+
+    # A noise term reads the maps from the covariance, so whatever it takes for independent noise
+    # can turn or stretch the map of a source that is itself unmixed rightly.
+    maps, before = (x / pilot.scale for x in (larger.mixing[own] * signs[:, None], pilot.mixing))
+    moved = np.diag(((maps - before) ** 2).sum(axis=1) / (before**2).sum(axis=1)).clip(max=1)
+    gained = 2 * (larger_gains[own].sum() - gains.sum())
+    shared = not further and gained > chi2.isf(LEVEL / 10, 2 * m * (count - m) + m)
+    power = ((np.delete(larger.mixing, own, axis=0) / pilot.scale) ** 2).sum(axis=0)
+    channels = np.flatnonzero(shared & (power > power.max() / 4)).tolist()
+    return {
+        "enough sources": Departure(np.maximum(blend, moved) * further, []),
+        "independent noise": Departure(moved * shared, channels),
+    }

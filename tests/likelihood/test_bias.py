@@ -18,6 +18,7 @@ SHORT = dict(draws=400, chains=2, random_state=0, progressbar=False)
 LEAK = np.array([[0, 0.2**2], [0, 0]])  # source 1 leaks into source 0, so map 1 moves along map 0
 FOUND = {
     "departure": dict(departures={"steady mixing": Departure(LEAK, [])}),
+    "outside": dict(departures={"enough sources": Departure(np.diag([0.2**2, 0]), [])}),
     "refits": dict(
         scatter=2 * LEAK / REFIT_SHARE, inflation=Inflation(np.ones((2, 2)), np.ones(2), 2.0)
     ),
@@ -49,6 +50,14 @@ def test_a_map_is_as_uncertain_as_the_pilot_found(found, lags):
     turns = A @ spec.pilot.unmixing.T
     assert turns[..., 0, 1].std() < 0.05
     assert_sd(turns[..., 1, 0], np.hypot(0.2, turns[..., 0, 1].std()))
+
+
+def test_a_move_in_any_direction_gets_twice_its_measured_variance():
+    spec, A = drawn(np.random.default_rng(0).laplace(size=(6000, 2)), "outside")
+    turns = A @ spec.pilot.unmixing.T
+    assert turns[..., 1, :].std(axis=(0, 1)).max() < 0.05
+    for coordinate in range(2):  # which share that variance
+        assert_sd(turns[..., 0, coordinate], np.hypot(0.2, turns[..., 1, 1 - coordinate].std()))
 
 
 def test_a_tight_prior_stays_tight():

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from faults import CASES, THREE, mixed, remembering
+from faults import CASES, THREE, mixed, remembering, sources
 from honesty import errors, misleads
 from hypothesis import given
 from hypothesis import strategies as st
@@ -52,6 +52,19 @@ def test_a_broken_assumption_is_named_and_does_not_mislead(name, assumption, wor
     assert any(words in " ".join(fit.summary().verdict[:6]) for fit in named)
 
 
+def test_shared_noise_is_measured_by_how_far_it_has_moved_each_map():
+    rng, A = np.random.default_rng(0), np.array([[10, 5, 0, -5, 3, 0], [0, 4, 10, 6, -8, 5]])
+    shared = np.outer(rng.normal(size=6000), 0.4 * A[0] + [1, -2, 0, 2, 1, 2])
+    X = sources(rng, 6000, 2) @ A + shared + rng.normal(size=(6000, 6))
+    spec = bica.build_model(X, 2, random_state=0).spec
+    order, signs = matched(spec.pilot.mixing.T, A.T)
+    found, true = (x / spec.pilot.scale for x in (spec.pilot.mixing[order] * signs[:, None], A))
+    moved = np.linalg.norm(found - true, axis=1) / np.linalg.norm(found, axis=1)
+    measured = np.diag(spec.findings.departures["independent noise"].leak)[order] ** 0.5
+    assert moved[0] > 0.1
+    np.testing.assert_allclose(measured, moved, atol=3 / 6000**0.5)
+
+
 def test_smooth_spectra_with_like_maps_are_parted_in_slight_noise():
     """The noise is a large part of their innovations, and ignoring it turns one source by 37°."""
     rng, grid = np.random.default_rng(0), np.arange(1500)[:, None, None]
@@ -84,7 +97,7 @@ def test_verdicts_and_gauges_survive_saving(tmp_path):
 
 @pytest.mark.parametrize("name", ["clipped", "clipped-memory", "rounded", "outliers-b"])
 def test_faults_with_a_right_answer_get_it(name):
-    fit, (_, [A], _) = fitted(name, 0, draws=200, tune=100, chains=2)
+    fit, (_, [A], *_) = fitted(name, 0, draws=200, tune=100, chains=2)
     order, signs = matched(fit.mixing_, A.T)
     draws = fit.posterior_["A"].to_numpy()[:, :, order] * signs[:, None]
     assert (np.abs(draws.mean(axis=(0, 1)) - A) < 4.5 * draws.std(axis=(0, 1))).all()
