@@ -60,7 +60,7 @@ def measure(job, process=None):
 def show(name, job, peer_name="", peer=None):
     result, seconds, megabytes = measure(job)
     beside = f"   {peer_name} {measure(peer)[1]:.3f} s" if peer else ""
-    print(f"  {name:34}{seconds:8.2f} s{megabytes:7.0f} MB{beside}", flush=True)
+    print(f"  {name:34}{seconds:8.3f} s{megabytes:7.0f} MB{beside}", flush=True)
     return result
 
 
@@ -106,11 +106,13 @@ def row_operations(fit, X):
 
 
 def after_fit(fit, X):
-    m, n = fit.components_.shape
-    # A solve for one row and one draw must at least touch the sources' covariance.
-    products = "products of one solve", lambda: X @ np.ones((n, m)) @ np.ones((m, m * m // 4 + 1))
+    def unmixed():
+        return (X - fit.mean_) @ fit.components_.T
+
+    linear = {"transform": unmixed, "remove": lambda: X - unmixed()[:, :1] @ fit.mixing_.T[:1]}
     for name, job in row_operations(fit, X).items():
-        show(name, job, *(() if name.startswith("plots") else products))
+        show(name, job, "its linear form", linear.get(name))
+    show("source_draws", lambda: fit.source_draws(X))
     show("with_log_likelihood", fit.with_log_likelihood)
     A = fit.idata_["posterior"]["A"].to_numpy()
     show("alignment of relabelled draws", lambda: align({"A": -A[:, :, ::-1]}, A[0, 0], 1))
@@ -138,7 +140,8 @@ def of_size(m, n, rows):
     factors = "FactorAnalysis", lambda: FactorAnalysis(m).fit(X)
     show("build_model", lambda: bica.build_model(X, m, random_state=0))
     show('build_model, "auto"', lambda: bica.build_model(X, "auto", random_state=0), *factors)
-    fit = show("BICA.fit, noise by channel", lambda: posterior(X, m, **FIXED))
+    fit = show("BICA.fit, until it converges", lambda: posterior(X, m))
+    show("BICA.fit, noise by channel", lambda: posterior(X, m, **FIXED))
     show("BICA.fit, shared noise", lambda: posterior(X, m, noise="shared", **FIXED))
     show("BICA.fit, LU prior", lambda: posterior(X, m, prior="lu", **FIXED))
     show("BICA.fit, 5% missing", lambda: posterior(with_gaps(X), m, **FIXED))

@@ -1,10 +1,9 @@
-"""The tuned sampler beside plain PyMC and AMICA. Needs the `benchmark` extra and a quiet machine.
+"""The tuned sampler beside plain PyMC. Needs the `benchmark` extra and a quiet machine.
 
-python benchmarks/speed.py [pymc] [six] [eeg] [scaling] [startup]
+python benchmarks/speed.py [pymc] [six] [scaling] [startup]
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -17,8 +16,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from peers import run_amica, timed_fit
-from picard import Picard
+from peers import timed_fit
 from threadpoolctl import threadpool_limits
 
 import bica
@@ -119,32 +117,6 @@ def six_noisy_sources():
         print(f"{seconds:.0f} CPU s, least ESS {ess}.", fit.summary().verdict[1], flush=True)
 
 
-def at_eeg_size():
-    """Three data sets, since the length of a default run depends on sigma's luck."""
-    bica.BICA(draws=10, tune=10, progressbar=False).fit(bica.simulate("tall").X)  # loads kernels
-    for seed in range(SEED, SEED + 3):
-        against_amica(bica.simulate("eeg", random_state=seed))
-
-
-def against_amica(data):
-    wall = time.perf_counter()
-    fit, seconds = timed_fit(bica.BICA(random_state=0, progressbar=False), data.X)
-    wall, peak = time.perf_counter() - wall, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    table = fit.summary().mixing
-    print(fit.summary().verdict[1], f"Peak memory {peak / 2**20:.2f} GB; wall {wall:.0f} s.")
-    print(
-        f"A: least ESS {table['ess'].min():.0f}, "
-        f"{(table['r_hat'] <= 1.05).mean():.1%} R-hat <= 1.05"
-    )
-    results = {"BICA": (fit.mixing_, seconds), "AMICA": run_amica(data.X)}
-    picard = Picard(ortho=False, extended=True, random_state=0)
-    for name, estimator in [("MICA", bica.MICA(random_state=0)), ("Picard", picard)]:
-        fitted, seconds = timed_fit(estimator, data.X)
-        results[name] = fitted.mixing_, seconds
-    for name, (mixing, seconds) in results.items():
-        print(f"{name:8} Amari {bica.amari_error(mixing, data.mixing):.3f} in {seconds:.1f} CPU s")
-
-
 def scaling():
     import tracemalloc
 
@@ -196,8 +168,7 @@ def startup():
             print(f"bica demo, {label}: {time.perf_counter() - start:.1f} s")
 
 
-PARTS = {"pymc": against_pymc, "six": six_noisy_sources, "eeg": at_eeg_size}
-PARTS |= {"scaling": scaling, "startup": startup}
+PARTS = {"pymc": against_pymc, "six": six_noisy_sources, "scaling": scaling, "startup": startup}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bica.posterior.noisy.conditional import Draws, PatternedRows, gaussian_start
-from bica.posterior.noisy.propagation import LANES, kernel, tilt
+from bica.posterior.noisy.propagation import LANES, kernel, load_density, tilt
 
 _FRESH_PASSES = 2  # for each draw
 _BURN_IN = 10  # rounds, under the first draw
@@ -78,14 +78,12 @@ def _visit(
     """Put a kernel in the place of source j's Gaussian site: its label's, or one that is drawn
     given the other sites. Adds the log odds of the source's density over an N(0, 1) site."""
     count, (m, _, knots) = len(states), densities.shape
-    kernels, cavities, column = np.empty((4, knots, count)), np.empty((7, count)), np.empty(m)
+    kernels, cavities, column = np.empty((knots, 4, LANES)), np.empty((7, LANES)), np.empty(m)
     for row in range(count):
         mean, tau = states[row, m, j], states[row, m + 1, j]
         cavities[0, row], cavities[1, row] = mean, max(1 / states[row, j, j] - tau, 0.0)
         cavities[2, row] = tau * mean - states[row, m + 2, j]
-        for part in range(3):
-            for k in range(knots):
-                kernels[part, k, row] = densities[j, part, k]
+    load_density(densities[j], kernels, count)
     tilt(kernels, cavities, count)
     for row in range(count):
         mean, variance, total = states[row, m, j], states[row, j, j], cavities[4, row]
@@ -93,14 +91,14 @@ def _visit(
         if redraw:
             left = rng.random() * total
             for k in range(knots):
-                if kernels[0, k, row] > 0 and left >= 0:
-                    labels[row, j], left = k, left - kernels[0, k, row]
+                if kernels[k, 0, row] > 0 and left >= 0:
+                    labels[row, j], left = k, left - kernels[k, 0, row]
         label = labels[row, j]
         states[row, m + 1, j] = 1 / densities[j, 2, label]
         states[row, m + 2, j] = densities[j, 1, label] / densities[j, 2, label]
         for k in range(m):
             column[k] = states[row, j, k] / variance
         for k in range(m):
-            states[row, m, k] += kernels[1, label, row] * column[k]
+            states[row, m, k] += kernels[label, 1, row] * column[k]
             for i in range(m):
-                states[row, k, i] += (kernels[2, label, row] - variance) * column[k] * column[i]
+                states[row, k, i] += (kernels[label, 2, row] - variance) * column[k] * column[i]

@@ -34,45 +34,55 @@ kernel: Any = cached_kernel(nogil=True, error_model="numpy")
 def tilt(kernels: np.ndarray, cavities: np.ndarray, count: int) -> None:
     """Multiply the density in each of the first `count` lanes by its cavity.
 
-    `kernels` (4, knot, lane) starts with (log weight, knot, variance), which become (weight
-    times t, centre less the mean, variance). `cavities` (7, lane) starts with (mean, precision,
+    `kernels` (knot, 4, LANES) starts with (log weight, knot, variance), which become (weight
+    times t, centre less the mean, variance). `cavities` (7, LANES) starts with (mean, precision,
     slope). It is given p and t, where the product's integral is t exp(p), then the tilted shift
     and variance.
     """
-    means, precisions, slopes, peaks = cavities[0], cavities[1], cavities[2], cavities[3]
-    totals, shifts, spreads = cavities[4], cavities[5], cavities[6]
+    # With the shapes constant, LLVM knows that the rows do not overlap, and vectorises each loop.
+    kernels, cavities = kernels.reshape(len(kernels), 4, LANES), cavities.reshape(7, LANES)
     for lane in range(count):
-        peaks[lane], totals[lane], shifts[lane], spreads[lane] = -np.inf, 0.0, 0.0, 0.0
-    for k in range(kernels.shape[1]):
+        cavities[3, lane], cavities[4, lane], cavities[5, lane], cavities[6, lane] = (
+            -np.inf,
+            0,
+            0,
+            0,
+        )
+    for k in range(len(kernels)):
         for lane in range(count):
-            kernels[3, k, lane] = 1.0 / (1.0 + precisions[lane] * kernels[2, k, lane])
-            kernels[1, k, lane] -= means[lane]
+            gap, variance = kernels[k, 1, lane] - cavities[0, lane], kernels[k, 2, lane]
+            precision, slope, peak = cavities[1, lane], cavities[2, lane], cavities[3, lane]
+            shrink = 1.0 / (1.0 + precision * variance)
+            exponent = slope * (slope * variance + 2.0 * gap) - precision * gap * gap
+            kernels[k, 0, lane] = height = kernels[k, 0, lane] + 0.5 * shrink * exponent
+            kernels[k, 1, lane] = shrink * (gap + slope * variance)
+            kernels[k, 2, lane], kernels[k, 3, lane] = shrink * variance, shrink
+            cavities[3, lane] = height if height > peak else peak
+    for k in range(len(kernels)):
         for lane in range(count):
-            gap, variance, slope = kernels[1, k, lane], kernels[2, k, lane], slopes[lane]
-            exponent = slope * (slope * variance + 2.0 * gap) - precisions[lane] * gap * gap
-            kernels[0, k, lane] += 0.5 * kernels[3, k, lane] * exponent
-        for lane in range(count):
-            shrink, variance = kernels[3, k, lane], kernels[2, k, lane]
-            kernels[1, k, lane] = shrink * (kernels[1, k, lane] + slopes[lane] * variance)
-            kernels[2, k, lane] = shrink * variance
-        for lane in range(count):
-            peaks[lane] = kernels[0, k, lane] if kernels[0, k, lane] > peaks[lane] else peaks[lane]
-    for k in range(kernels.shape[1]):
-        for lane in range(count):
-            log_weight = np.float32(kernels[0, k, lane] - peaks[lane])
-            weight = fast_exp(log_weight) * math.sqrt(kernels[3, k, lane])
-            kernels[0, k, lane] = weight if log_weight > NEGLIGIBLE_LOG_WEIGHT else 0.0
-        for lane in range(count):
-            totals[lane] += kernels[0, k, lane]
-            shifts[lane] += kernels[0, k, lane] * kernels[1, k, lane]
+            log_weight = np.float32(kernels[k, 0, lane] - cavities[3, lane])
+            weight = fast_exp(log_weight) * np.sqrt(np.float32(kernels[k, 3, lane]))
+            kernels[k, 0, lane] = weight = weight * np.float32(log_weight > NEGLIGIBLE_LOG_WEIGHT)
+            cavities[4, lane] += weight
+            cavities[5, lane] += weight * kernels[k, 1, lane]
     for lane in range(count):
-        shifts[lane] /= totals[lane]
-    for k in range(kernels.shape[1]):
+        cavities[5, lane] /= cavities[4, lane]
+    for k in range(len(kernels)):
         for lane in range(count):
-            square = (kernels[1, k, lane] - shifts[lane]) ** 2
-            spreads[lane] += kernels[0, k, lane] * (kernels[2, k, lane] + square)
+            gap = kernels[k, 1, lane] - cavities[5, lane]
+            cavities[6, lane] += kernels[k, 0, lane] * (kernels[k, 2, lane] + gap * gap)
     for lane in range(count):
-        spreads[lane] /= totals[lane]
+        cavities[6, lane] /= cavities[4, lane]
+
+
+@kernel
+def load_density(density: np.ndarray, kernels: np.ndarray, count: int) -> None:
+    """Give the first `count` lanes of `tilt`'s kernels one density, (3, knot)."""
+    for k in range(len(kernels)):
+        for part in range(3):
+            value = density[part, k]
+            for lane in range(count):
+                kernels[k, part, lane] = value
 
 
 @kernel
@@ -93,7 +103,7 @@ def solve_rows(
     most torn between modes, or -1.
     """
     count, (m, _, n_knots) = len(states), densities.shape
-    kernels, cavities = np.empty((4, n_knots, LANES)), np.empty((7, LANES))
+    kernels, cavities = np.empty((n_knots, 4, LANES)), np.empty((7, LANES))
     active, settled, column = np.arange(count), np.zeros(count, np.int64), np.empty(m)
     worst = np.full(count, TORN_RATIO)
     for row in range(count):
@@ -105,19 +115,15 @@ def solve_rows(
     while count:
         sweep, j = divmod(visits, m)
         visits += 1
-        for part in range(3):
-            for k in range(n_knots):
-                value = densities[j, part, k]
-                for lane in range(count):
-                    kernels[part, k, lane] = value
+        load_density(densities[j], kernels, count)
         for lane in range(count):
             row = active[lane]
             mean, tau = states[row, m, j], states[row, m + 3, j]
             cavities[0, lane], cavities[1, lane] = mean, max(1.0 / states[row, j, j] - tau, 0.0)
             cavities[2, lane] = tau * mean - states[row, m + 4, j]
-            for k in range(n_knots if j == pinned else 0):
-                kernels[0, k, lane] = densities[j, 0, k] if k == labels[row] else -np.inf
-        tilt(kernels, cavities, count)
+            for part in range(3 if j == pinned else 0):
+                kernels[0, part, lane] = densities[j, part, labels[row]]
+        tilt(kernels[: 1 if j == pinned else n_knots], cavities, count)
 
         left = 0
         for lane in range(count):

@@ -5,11 +5,10 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from bica.posterior.noisy.propagation import kernel, tilt
+from bica.posterior.noisy.propagation import LANES, kernel, tilt
 
 CDF_REACH, CDF_STEPS = 9.0, 128
 NORMAL_CDF = ndtr(np.arange(-CDF_REACH * CDF_STEPS, CDF_REACH * CDF_STEPS + 2) / CDF_STEPS)
-LANES = 32
 
 
 @kernel
@@ -57,7 +56,7 @@ def mixture_intervals(
     """
     n_draws, n_cells = sources.shape
     n_knots = densities.shape[3]
-    kernels, cavities = np.empty((4, n_knots, LANES)), np.empty((7, LANES))
+    kernels, cavities = np.empty((n_knots, 4, LANES)), np.empty((7, LANES))
     mixtures, sizes = np.empty((LANES, 3, n_draws * n_knots)), np.empty(LANES, np.int64)
     for first in range(0, n_cells, LANES):
         count = min(LANES, n_cells - first)
@@ -68,16 +67,16 @@ def mixture_intervals(
                 for part in range(3):
                     cavities[part, lane] = terms[draw, 3 + part, first + lane]
                     for k in range(n_knots):
-                        kernels[part, k, lane] = densities[draw, source, part, k]
+                        kernels[k, part, lane] = densities[draw, source, part, k]
             tilt(kernels, cavities, count)
             for lane in range(count):
                 centre, gain = terms[draw, 0, first + lane], terms[draw, 1, first + lane]
                 rest, total = terms[draw, 2, first + lane] + 1e-300, cavities[4, lane]
                 for k in range(n_knots):
-                    if kernels[0, k, lane] > 1e-4 * tail * total:
-                        mixtures[lane, 0, sizes[lane]] = kernels[0, k, lane] / (total * n_draws)
-                        mixtures[lane, 1, sizes[lane]] = centre + gain * kernels[1, k, lane]
-                        mixtures[lane, 2, sizes[lane]] = rest + gain**2 * kernels[2, k, lane]
+                    if kernels[k, 0, lane] > 1e-4 * tail * total:
+                        mixtures[lane, 0, sizes[lane]] = kernels[k, 0, lane] / (total * n_draws)
+                        mixtures[lane, 1, sizes[lane]] = centre + gain * kernels[k, 1, lane]
+                        mixtures[lane, 2, sizes[lane]] = rest + gain**2 * kernels[k, 2, lane]
                         sizes[lane] += 1
         for lane in range(count):
             ends = _interval(mixtures[lane], sizes[lane], tail, normal_quantile)
