@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import blas, cho_solve_banded, cholesky_banded, lapack
 
-from bica.autoregression import joint_covariance, lagged_covariances, rows_in, spans_of
+from bica.autoregression import innovations, joint_covariance, lagged_covariances, rows_in, spans_of
 from bica.data.limits import require_memory
 from bica.gaps.within_rows import Gaps, gaussian_completion
 
@@ -22,6 +22,12 @@ class Predictor(NamedTuple):
 
     taps: np.ndarray  # (lags + 1, channel, channel)
     opening: np.ndarray
+    filters: np.ndarray | None = None  # (series, lag), if each series of x taps[0] predicts itself
+
+    @classmethod
+    def from_filters(cls, unmixing: np.ndarray, filters: np.ndarray, opening: np.ndarray) -> Self:
+        """For independent autoregressions x `unmixing`, whose innovations have unit variance."""
+        return cls(np.c_[np.ones(len(filters)), -filters].T[:, None] * unmixing, opening, filters)
 
     @classmethod
     def from_covariances(cls, covariances: np.ndarray) -> Self:
@@ -34,7 +40,12 @@ class Predictor(NamedTuple):
         return cls(opening @ taps.reshape(count, n, n), opening)
 
     def residuals(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(sum(table[rows - lag] @ taps for lag, taps in enumerate(self.taps)))
+        """Of those rows, which must rise."""
+        if self.filters is None:
+            return np.asarray(sum(table[rows - lag] @ taps for lag, taps in enumerate(self.taps)))
+        edges = np.diff(np.isin(np.arange(len(table)), rows), prepend=False, append=False)
+        spans = np.flatnonzero(edges).reshape(-1, 2)
+        return innovations(self.taps[0].T @ table.T, self.filters, spans).T
 
 
 class MissingCells:

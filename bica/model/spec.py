@@ -168,9 +168,8 @@ class ExactConstants:
         sources whose innovations have unit variance, and `leftover` the leftover's likewise."""
         both = np.vstack([unmixing, leftover]) @ self.to_white
         every = np.vstack([filters, np.tile(self.leftover_filter, (len(leftover), 1))])
-        taps = np.c_[np.ones(len(both)), -every].T[:, None, :] * both.T
         weights = np.r_[1 / sd, np.full(len(leftover), self.opening_weight**0.5)]
-        return Predictor(taps, both.T * weights)
+        return Predictor.from_filters(both.T, every, both.T * weights)
 
     @property
     def covariance(self) -> np.ndarray:

@@ -280,9 +280,8 @@ class ExactPosterior:
                 predictors, table, seen[rest], places[rest]
             )
             for draw, predictor, own in zip(batch, predictors, values, strict=True):
-                for at in np.array_split(later, 1 + len(later) // _CHUNK):
-                    residuals = predictor.residuals(table, at)
-                    own[at] = self._given_past(draw, predictor, residuals, rows.block[at])
+                residuals = predictor.residuals(table, later)
+                own[later] = self._given_past(draw, predictor, residuals, rows.block[later])
         return result
 
     def _given_past(
@@ -293,9 +292,8 @@ class ExactPosterior:
         to_sources = np.linalg.solve(predictor.taps[0], self._unmixing(draw))
         z, variance = residuals @ to_sources, (to_sources**2).sum(axis=0)
         total = np.linalg.slogdet(predictor.taps[0] / (2 * np.pi) ** 0.5).logabsdet
-        total += 0.5 * (
-            (z**2 / variance + np.log(variance)).sum(axis=1) - (residuals**2).sum(axis=1)
-        )
+        total += 0.5 * (z**2 @ (1 / variance) + np.log(variance).sum())
+        total -= 0.5 * np.einsum("rc,rc->r", residuals, residuals)
         blur = (variance - self._innovation_variance(draw)).clip(0)[:, None]
         pooled = draw.mixtures.copy()
         pooled[0] *= self.spec.rows.shares[:, None, None]
@@ -303,14 +301,8 @@ class ExactPosterior:
             theta, knots, bandwidth = (
                 draw.mixtures[:, at] if at >= 0 else np.dstack([*pooled.swapaxes(0, 1)])
             )
-            spread = bandwidth**2 + blur
-            terms = (
-                np.log(theta.clip(1e-300) / spread**0.5)
-                - 0.5 * (z[block == at, :, None] - knots) ** 2 / spread
-            )
-            peak = terms.max(axis=2)
-            total[block == at] += (peak + np.log(np.exp(terms - peak[:, :, None]).sum(axis=2))).sum(
-                axis=1
+            total[block == at] += _log_densities(
+                z[block == at].T, theta, knots, bandwidth**2 + blur
             )
         return total
 
@@ -328,6 +320,20 @@ def _places(rows: np.ndarray, run: np.ndarray) -> np.ndarray:
     """How many of `rows` lead up to each without a break, in its own run."""
     starts, stops = ar.stretches(rows, run[rows]).T
     return np.arange(len(rows)) - np.repeat(starts, stops - starts)
+
+
+def _log_densities(
+    series: np.ndarray, theta: np.ndarray, knots: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """For each row of `series` (source, row), the sum of its log(sqrt(2 pi) mixture density)."""
+    heights = np.log(theta.clip(1e-300) / variances**0.5) - 0.5 * knots**2 / variances
+    quadratics, result = np.dstack([heights, knots / variances, -0.5 / variances]), []
+    for z in np.array_split(series, 1 + series.size * theta.shape[1] // _CELLS, axis=1):
+        terms = quadratics @ np.stack([np.ones(z.shape), z, z * z], axis=1)
+        terms -= (peaks := terms.max(axis=1))[:, None]
+        np.exp(terms.clip(-50, out=terms), out=terms)  # NumPy is slow to underflow
+        result.append((peaks + np.log(terms.sum(axis=1))).sum(axis=0))
+    return np.concatenate(result)
 
 
 class _Scatter:

@@ -152,8 +152,8 @@ def judged(scatter, lags=0, **departures):
 
 def leak_among(m, *sets, degrees):
     leak = np.zeros((m, m))
-    for sources in sets:
-        leak[np.ix_(sources, sources)] = np.sin(np.radians(degrees)) ** 2 / (len(sources) - 1)
+    for members in sets:
+        leak[np.ix_(members, members)] = np.sin(np.radians(degrees)) ** 2 / (len(members) - 1)
     return leak * (1 - np.eye(m))
 
 
