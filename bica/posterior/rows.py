@@ -6,7 +6,7 @@ import xarray as xr
 from bica.data.limits import require_memory
 from bica.model.spec import ModelSpec
 from bica.posterior.blocks import GivenRows
-from bica.posterior.exact import ExactPosterior
+from bica.posterior.exact.fit import ExactPosterior
 from bica.posterior.labels import without_bias
 from bica.posterior.noisy.fit import NoisyPosterior
 from bica.posterior.readings import unclipped

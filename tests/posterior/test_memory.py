@@ -93,6 +93,17 @@ def test_imputations_cover_and_use_the_neighbouring_rows(case):
     assert errors[0] < errors[1] if fit.lags_ else errors[0] == pytest.approx(errors[1])
 
 
+def test_a_band_is_the_scatter_of_each_draws_sources_in_any_units():
+    X = record(m=2, n=4, noise=0.1).complete * [1e-13, 1e-13, 1, 1e6]
+    fit = quietly_fitted(X, 2, lags=1, noise="none", **BRIEF)
+    A, mean = (fit.posterior_[name].to_numpy() for name in ("A", "mean"))
+    within = fit.components_.T  # every draw's unmixing lies in its span
+    drawn = (X - mean[:, :, None]) @ within @ np.linalg.inv(A @ within)
+    lower, upper = fit.source_interval(X, 2 * special.ndtr(1) - 1)
+    scatter = np.sqrt(((drawn - fit.transform(X)) ** 2).mean(axis=(0, 1)))
+    assert_allclose((upper - lower) / 2, scatter, rtol=1e-6)
+
+
 def direct_log_likelihood(posterior, X, centre):
     """(chain, draw, row) of a square mixture without noise, for the rows after the first lags."""
     W, filters = np.linalg.inv(posterior["A"].to_numpy()), posterior["filter"].to_numpy()

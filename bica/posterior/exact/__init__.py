@@ -1,0 +1,1 @@
+"""The sources of rows under the model with memory, or without noise."""
