@@ -89,16 +89,18 @@ def _visit(
         mean, variance, total = states[row, m, j], states[row, j, j], cavities[4, row]
         log_weights[row] += cavities[3, row] + math.log(total / math.sqrt(variance)) + mean**2 / 2
         if redraw:
-            left = rng.random() * total
-            for k in range(knots):
-                if kernels[k, 0, row] > 0 and left >= 0:
-                    labels[row, j], left = k, left - kernels[k, 0, row]
+            left, label = (1 - rng.random()) * total, 0
+            for k in range(knots - 1):  # without a branch, which would often be guessed wrongly
+                left -= kernels[k, 0, row]
+                label += left > 0
+            labels[row, j] = label
         label = labels[row, j]
         states[row, m + 1, j] = 1 / densities[j, 2, label]
         states[row, m + 2, j] = densities[j, 1, label] / densities[j, 2, label]
         for k in range(m):
             column[k] = states[row, j, k] / variance
-        for k in range(m):
-            states[row, m, k] += kernels[label, 1, row] * column[k]
+        growth = kernels[label, 2, row] - variance
+        for k in range(m + 1):  # the covariance, and then the mean
+            factor = growth * column[k] if k < m else kernels[label, 1, row]
             for i in range(m):
-                states[row, k, i] += (kernels[label, 2, row] - variance) * column[k] * column[i]
+                states[row, k, i] += factor * column[i]
