@@ -73,7 +73,7 @@ def test_a_predictor_recovers_a_vector_autoregression_from_its_covariances(n, se
     step *= 0.9 / np.linalg.norm(step, 2)  # x_t = x_(t-1) step + z root
     covariance = linalg.solve_discrete_lyapunov(step.T, root.T @ root)
     lagged = [np.linalg.matrix_power(step.T, k) @ covariance for k in range(3)]
-    taps, opening = Predictor.from_covariances(np.array(lagged))
+    taps, opening, _ = Predictor.from_covariances(np.array(lagged))
     assert_allclose(-taps[1:] @ np.linalg.inv(taps[0]), [step, 0 * step], atol=1e-6)
     assert_allclose(np.linalg.inv(taps[0] @ taps[0].T), root.T @ root, atol=1e-6)
     assert_allclose(np.linalg.inv(opening @ opening.T), covariance, atol=1e-6)
@@ -119,3 +119,13 @@ def test_filtered_densities_multiply_to_the_joint_density_so_far(lengths, lags, 
         law = stats.multivariate_normal(cov=covariance[np.ix_(seen, seen)]) if len(seen) else None
         expected = law.logpdf(table.ravel()[seen]) if law else 0
         assert_allclose(found[: row + 1].sum(), expected, atol=1e-7)
+
+
+@given(st.integers(0, 3), SEEDS)
+def test_independent_filters_give_the_residuals_of_their_taps(lags, seed):
+    rng = np.random.default_rng(seed)
+    unmixing, table = rng.standard_normal((3, 3)), rng.standard_normal((40, 3))
+    predictor = Predictor.from_filters(unmixing, rng.standard_normal((3, lags)), unmixing)
+    rows = lags + np.flatnonzero(rng.random(40 - lags) < 0.6)
+    expected = predictor._replace(filters=None).residuals(table, rows)
+    np.testing.assert_allclose(predictor.residuals(table, rows), expected, atol=1e-12)

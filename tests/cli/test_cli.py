@@ -85,7 +85,7 @@ def test_fit_from_a_file_to_every_output(capsys):
     assert "data.csv" in Path("a.html").read_text()
 
 
-def test_air_quality_needs_only_its_missing_code(real_data, capsys):
+def test_air_quality_needs_only_its_missing_code(real_data, capsys, few_refits):
     path = str(real_data / "AirQualityUCI.csv")
     assert "--missing to -200" in refusal(capsys, "fit", path)
     assert main(["fit", "--missing", "-200", path, "--sources", "3", *SHORT]) == 0
