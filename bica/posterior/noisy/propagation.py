@@ -42,12 +42,8 @@ def tilt(kernels: np.ndarray, cavities: np.ndarray, count: int) -> None:
     # With the shapes constant, LLVM knows that the rows do not overlap, and vectorises each loop.
     kernels, cavities = kernels.reshape(len(kernels), 4, LANES), cavities.reshape(7, LANES)
     for lane in range(count):
-        cavities[3, lane], cavities[4, lane], cavities[5, lane], cavities[6, lane] = (
-            -np.inf,
-            0,
-            0,
-            0,
-        )
+        cavities[3, lane] = -np.inf
+        cavities[4, lane] = cavities[5, lane] = cavities[6, lane] = 0.0
     for k in range(len(kernels)):
         for lane in range(count):
             gap, variance = kernels[k, 1, lane] - cavities[0, lane], kernels[k, 2, lane]
